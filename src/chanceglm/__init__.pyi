@@ -1,0 +1,10 @@
+from .backends.base import Backend as Backend
+from .backends.base import Result as Result
+from .errors import AccuracyWarning as AccuracyWarning
+from .errors import InfeasibleError as InfeasibleError
+from .errors import SeparationError as SeparationError
+from .errors import SolveError as SolveError
+from .errors import TimeLimitError as TimeLimitError
+from .errors import UnboundedError as UnboundedError
+from .errors import UnsupportedError as UnsupportedError
+from .program import Program as Program

@@ -1,0 +1,41 @@
+"""What is raised when there is no usable answer. Bad input raises ValueError or TypeError instead."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class SolveError(Exception):
+    """The problem has no usable answer, or the backend found none."""
+
+
+class InfeasibleError(SolveError):
+    """No point meets the constraints; `constraints` names a set of them that conflict."""
+
+    def __init__(self, message: str, constraints: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.constraints = tuple(constraints)
+
+
+class UnboundedError(SolveError):
+    """The objective falls without limit."""
+
+
+class SeparationError(SolveError):
+    """The infimum is finite but no finite point attains it; `coefficients` names those that diverge."""
+
+    def __init__(self, message: str, coefficients: Sequence[str] = (), result: Any = None) -> None:
+        super().__init__(message)
+        self.coefficients = tuple(coefficients)
+        self.result = result
+
+
+class UnsupportedError(SolveError):
+    """The backend is not installed, or lacks something that the problem needs."""
+
+
+class TimeLimitError(SolveError):
+    """The time limit passed before a feasible point was found."""
+
+
+class AccuracyWarning(UserWarning):
+    """The answer meets the constraints but could not be confirmed as optimal."""

@@ -1,0 +1,1 @@
+"""GLM families: a loss per row, and what follows from it."""

@@ -1,0 +1,86 @@
+"""The contract of a family."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from chanceglm.program import Array
+
+
+class Family(ABC):
+    """A convex loss per row. Give `value`, `derivatives` and `mean`; the rest is optional."""
+
+    domain: tuple[float, float] = (-np.inf, np.inf)
+    #: The loss takes an (n, K) predictor, and y holds class numbers.
+    multivariate: bool = False
+    #: The response takes whole values.
+    discrete: bool = False
+    #: The loss is (y - eta)^2 / 2, so that solvers of quadratic programs take it.
+    quadratic: bool = False
+    #: For a loss of the residual: (left, right) such that value(y, y - left t) = value(y, y + right t).
+    band: tuple[float, float] | None = None
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def differentiable(self) -> bool:
+        return type(self).derivatives is not Family.derivatives
+
+    @abstractmethod
+    def value(self, y: Array, eta: Array) -> Array:
+        """Each row's loss."""
+
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """The first and second derivatives of `value` in eta. Without them or `pieces`, only `ce` can solve."""
+        raise NotImplementedError(f"{self.name} has no derivatives")
+
+    def mean(self, eta: Array) -> Array:
+        """The mean response at eta."""
+        raise NotImplementedError(f"{self.name} does not define mean(eta)")
+
+    def predictor(self, mean: Array) -> Array:
+        """The eta with this mean: the link function. At mean = y it minimises a row's loss."""
+        raise NotImplementedError(f"{self.name} does not define predictor(mean)")
+
+    def check_targets(self, y: Array) -> None:
+        """Raise a ValueError that names `y` and the row if a finite target is outside the family's range."""
+        return
+
+    def start(self, y: Array) -> Array:
+        """A finite eta near each row's minimiser, inside the domain."""
+        low, high = self.domain
+        margin = min(1.0, (high - low) / 2)
+        return np.full(len(y), np.clip(0.0, low + margin, high - margin))
+
+    def recession(self, y: Array) -> Array:
+        """Per row: +1 if the loss never rises as eta grows, -1 if it never rises as eta falls, else 0."""
+        return np.zeros(len(y))
+
+    def pieces(self, y: Array) -> list[tuple[Array, Array]] | None:
+        """For a piecewise-linear loss, the pairs (slope, intercept) whose largest slope * eta + intercept it is."""
+        return None
+
+    def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
+        """Each row's loss as a cvxpy expression. Without one, cvxpy solvers take sequential quadratic steps."""
+        return None
+
+    def cdf(self, value: Array, eta: Array, dispersion: Array) -> Array:
+        """P(Y <= value) for the response Y at eta."""
+        raise NotImplementedError(f"{self.name} has no response law: define cdf(value, eta, dispersion)")
+
+    def loss(self, y: Any, eta: Any, *, weights: Any = None, level: Any = None) -> Any:
+        """The weighted sum of the rows' losses. With a random eta, of the bounds that hold with probability `level`."""
+        from chanceglm.language.losses import declare_loss
+
+        return declare_loss(self, y, eta, weights, level)
+
+    def response(self, eta: Any, *, dispersion: Any = 1.0) -> Any:
+        """The random response at eta, for use in an event."""
+        from chanceglm.language.response import declare_response
+
+        return declare_response(self, eta, dispersion)

@@ -1,0 +1,1 @@
+"""The three papers as Problems, and separation detection."""

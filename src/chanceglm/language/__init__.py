@@ -1,0 +1,1 @@
+"""What users write: expressions, random rows, events, constraints and objectives."""

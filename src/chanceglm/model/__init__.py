@@ -1,0 +1,1 @@
+"""Problems, their solutions, and the checks between the two."""

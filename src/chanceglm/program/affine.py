@@ -1,0 +1,212 @@
+"""Affine maps of a program's variables, in which dense data stays dense and sparse data sparse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+NO_COLUMNS = np.zeros(0, dtype=np.intp)
+CHUNK_ENTRIES = 1 << 15  # a block of this many doubles and its weighted copy stay in the L2 cache
+
+
+def row_chunks(rows: int, width: int) -> list[slice]:
+    """Slices that cover `rows` rows in cache-sized pieces."""
+    step = max(256, CHUNK_ENTRIES // max(width, 1))
+    return [slice(first, first + step) for first in range(0, rows, step)]
+
+
+def weighted_gram(left: Any, weights: Array, right: Any = None) -> Array:
+    """left' diag(weights) right as a dense array. Either matrix may be sparse; `right` defaults to `left`."""
+    right = left if right is None else right
+    if not isinstance(left, np.ndarray):
+        product = scale_sparse_rows(left, weights).T @ right
+        return product if isinstance(product, np.ndarray) else product.toarray()
+    if not isinstance(right, np.ndarray):
+        return weighted_gram(right, weights, left).T
+    if left.size <= CHUNK_ENTRIES:
+        return (left.T * weights) @ right
+    total = np.zeros((left.shape[1], right.shape[1]))
+    for rows in row_chunks(*left.shape):
+        total += (left[rows].T * weights[rows]) @ right[rows]
+    return total
+
+
+def scale_sparse_rows(matrix: sp.csr_array, factors: Array) -> sp.csr_array:
+    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class AffineMap:
+    """x -> dense @ x[columns] + sparse @ x + offset, for x of `size` entries.
+
+    `columns` is sorted and has no repeats. A point is `(size,)`; a batch of points is `(size, points)`.
+    """
+
+    size: int
+    columns: Array
+    dense: Array
+    sparse: sp.csr_array | None
+    offset: Array
+
+    @classmethod
+    def of(cls, matrix: Any, offset: Array | float = 0.0) -> AffineMap:
+        """The map x -> matrix @ x + offset, for a dense or sparse matrix."""
+        rows, size = matrix.shape
+        shift = np.zeros(rows) + offset
+        if isinstance(matrix, np.ndarray):
+            return cls(size, np.arange(size), np.asarray(matrix, dtype=float), None, shift)
+        return cls(size, NO_COLUMNS, np.zeros((rows, 0)), sp.csr_array(matrix, dtype=float), shift)
+
+    @classmethod
+    def picking(cls, size: int, columns: Array, factors: Array | float = 1.0) -> AffineMap:
+        """The map whose row i is factors[i] * x[columns[i]]."""
+        rows = len(columns)
+        return cls.of(sp.csr_array((np.zeros(rows) + factors, columns, np.arange(rows + 1)), shape=(rows, size)))
+
+    @classmethod
+    def stack(cls, maps: Sequence[AffineMap]) -> AffineMap:
+        """The rows of all the maps, in order."""
+        if len(maps) == 1:
+            return maps[0]
+        size, offset = maps[0].size, np.concatenate([part.offset for part in maps])
+        columns = np.unique(np.concatenate([part.columns for part in maps]))
+        if len(offset) * len(columns) > 4 * sum(part.dense.size for part in maps) + CHUNK_ENTRIES:
+            return cls.of(sp.vstack([part.to_sparse() for part in maps], format="csr"), offset)
+        sparse = None
+        if any(part.sparse is not None for part in maps):
+            blocks = [sp.csr_array((part.rows, size)) if part.sparse is None else part.sparse for part in maps]
+            sparse = sp.vstack(blocks, format="csr")
+        return cls(size, columns, np.concatenate([part.dense_on(columns) for part in maps]), sparse, offset)
+
+    @property
+    def rows(self) -> int:
+        return len(self.offset)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether `dense` is the whole matrix."""
+        return self.sparse is None and len(self.columns) == self.size
+
+    def __call__(self, x: Array) -> Array:
+        value = self.linear(x)
+        value += self.offset if x.ndim == 1 else self.offset[:, None]
+        return value
+
+    def linear(self, x: Array) -> Array:
+        """The map without its offset."""
+        if not len(self.columns):
+            return np.zeros((self.rows, *x.shape[1:])) if self.sparse is None else self.sparse @ x
+        value = self.dense @ (x if len(self.columns) == self.size else x[self.columns])
+        if self.sparse is not None:
+            value += self.sparse @ x
+        return value
+
+    def adjoint(self, z: Array) -> Array:
+        """A'z, for the map's matrix A and one number per row."""
+        if self.is_full:
+            return z @ self.dense
+        total = np.zeros(self.size) if self.sparse is None else self.sparse.T @ z
+        if len(self.columns):
+            total[self.columns] += z @ self.dense
+        return total
+
+    def add_gram(self, total: Array, weights: Array, other: AffineMap | None = None) -> None:
+        """Add A' diag(weights) B to the dense `(size, size)` array `total`. B is `other`'s matrix, or A again."""
+        other = self if other is None else other
+        if self.is_full and other.is_full:
+            total += weighted_gram(self.dense, weights, other.dense)
+            return
+        for left_columns, left in self._blocks():
+            for right_columns, right in other._blocks():
+                total[left_columns[:, None], right_columns] += weighted_gram(left, weights, right)
+
+    def _blocks(self) -> list[tuple[Array, Any]]:
+        blocks: list[tuple[Array, Any]] = [(self.columns, self.dense)] if len(self.columns) else []
+        return blocks if self.sparse is None else [*blocks, (np.arange(self.size), self.sparse)]
+
+    def take(self, rows: Array | slice) -> AffineMap:
+        sparse = None if self.sparse is None else self.sparse[rows]
+        return AffineMap(self.size, self.columns, self.dense[rows], sparse, self.offset[rows])
+
+    def scaled(self, factors: Array) -> AffineMap:
+        """Row i multiplied by factors[i]."""
+        sparse = None if self.sparse is None else scale_sparse_rows(self.sparse, factors)
+        return AffineMap(self.size, self.columns, self.dense * factors[:, None], sparse, self.offset * factors)
+
+    def with_offset(self, offset: Array) -> AffineMap:
+        return AffineMap(self.size, self.columns, self.dense, self.sparse, offset)
+
+    def __add__(self, other: AffineMap) -> AffineMap:
+        if not len(other.columns):
+            columns, dense = self.columns, self.dense
+        elif not len(self.columns):
+            columns, dense = other.columns, other.dense
+        else:
+            columns = np.union1d(self.columns, other.columns)
+            dense = self.dense_on(columns) + other.dense_on(columns)
+        sparse = self.sparse if other.sparse is None else other.sparse
+        if self.sparse is not None and other.sparse is not None:
+            sparse = self.sparse + other.sparse
+        return AffineMap(self.size, columns, dense, sparse, self.offset + other.offset)
+
+    def combined(self, matrix: Array) -> AffineMap:
+        """The map x -> matrix @ self(x)."""
+        sparse = None if self.sparse is None else sp.csr_array(matrix) @ self.sparse
+        return AffineMap(self.size, self.columns, matrix @ self.dense, sparse, matrix @ self.offset)
+
+    def widened(self, size: int) -> AffineMap:
+        """The same map of a longer x, whose extra entries it ignores."""
+        sparse = self.sparse
+        if sparse is not None:
+            sparse = sp.csr_array((sparse.data, sparse.indices, sparse.indptr), shape=(self.rows, size))
+        return AffineMap(size, self.columns, self.dense, sparse, self.offset)
+
+    def restricted(self, keep: Array) -> AffineMap:
+        """The map of x[keep] with every other entry at zero. `keep` is sorted."""
+        if self.is_full:
+            return AffineMap(len(keep), np.arange(len(keep)), self.dense[:, keep], None, self.offset)
+        position = np.full(self.size, -1)
+        position[keep] = np.arange(len(keep))
+        kept = position[self.columns] >= 0
+        sparse = None if self.sparse is None else self.sparse[:, keep]
+        sparse = sparse if sparse is not None and sparse.nnz else None
+        dense = self.dense if kept.all() else self.dense[:, kept]
+        return AffineMap(len(keep), position[self.columns[kept]], dense, sparse, self.offset)
+
+    def dense_on(self, columns: Array) -> Array:
+        """The dense part, padded with zeros to a sorted superset of its columns."""
+        if len(columns) == len(self.columns):
+            return self.dense
+        padded = np.zeros((self.rows, len(columns)))
+        padded[:, np.searchsorted(columns, self.columns)] = self.dense
+        return padded
+
+    def to_dense(self) -> Array:
+        dense = self.dense_on(np.arange(self.size))
+        return dense if self.sparse is None else dense + self.sparse.toarray()
+
+    def to_sparse(self) -> sp.csr_array:
+        block = sp.csr_array(self.dense)
+        matrix = sp.csr_array((block.data, self.columns[block.indices], block.indptr), shape=(self.rows, self.size))
+        return matrix if self.sparse is None else matrix + self.sparse
+
+    def row_squares(self) -> Array:
+        """The squared length of each row of the matrix."""
+        total = np.einsum("ij,ij->i", self.dense, self.dense)
+        return total if self.sparse is None else total + self.sparse.power(2).sum(axis=1)
+
+    def column_counts(self) -> Array:
+        """How many rows hold each variable."""
+        counts = np.zeros(self.size, dtype=np.intp)
+        counts[self.columns] = np.count_nonzero(self.dense, axis=0)
+        if self.sparse is not None:
+            counts += np.bincount(self.sparse.indices[self.sparse.data != 0], minlength=self.size)
+        return counts

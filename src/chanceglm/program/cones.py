@@ -1,0 +1,272 @@
+"""Batches of second-order cones |S_i x + f_i| <= a_i'x + b_i, which keep the structure of S."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from chanceglm.program.affine import AffineMap, Array, weighted_gram
+
+Remap: TypeAlias = Callable[[AffineMap], AffineMap]
+
+
+class Spread(ABC):
+    """The vectors S_i x + f_i inside `rows` norms, each of `width` entries. All are built on the map `inner`."""
+
+    structure: ClassVar[str]
+    inner: AffineMap
+
+    @property
+    @abstractmethod
+    def rows(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @abstractmethod
+    def expand(self, values: Array) -> Array:
+        """The `(rows, width)` vectors, given the values of `inner`; a batch of values adds a last axis."""
+
+    @abstractmethod
+    def adjoint(self, vectors: Array) -> Array:
+        """sum_i S_i' vectors[i]."""
+
+    @abstractmethod
+    def projected(self, vectors: Array) -> AffineMap:
+        """The map whose row i is vectors[i]'(S_i x + f_i)."""
+
+    @abstractmethod
+    def gram_rows(self, weights: Array) -> tuple[AffineMap, Array]:
+        """A map A and weights u with A' diag(u) A = sum_i weights[i] S_i'S_i, for non-negative weights."""
+
+    @abstractmethod
+    def row_squares(self) -> Array:
+        """About the squared Frobenius norm of each S_i."""
+
+    @abstractmethod
+    def take(self, rows: Array | slice) -> Spread: ...
+
+    @abstractmethod
+    def scaled(self, factors: Array) -> Spread:
+        """Vector i multiplied by factors[i]."""
+
+    @abstractmethod
+    def remapped(self, remap: Remap) -> Spread:
+        """The spread on `remap(inner)`."""
+
+    @abstractmethod
+    def to_map(self) -> AffineMap:
+        """One map of `rows * width` rows: vector 0, then vector 1, and so on."""
+
+    def vectors(self, x: Array) -> Array:
+        return self.expand(self.inner(x))
+
+    def norms(self, x: Array) -> Array:
+        vectors = self.vectors(x)
+        return np.sqrt(np.einsum("ij...,ij...->i...", vectors, vectors))
+
+    def tangents(self, x: Array, norms: Array) -> AffineMap:
+        """The norms linearised at x, where they equal `norms`; zero at an apex."""
+        return self.projected(self.vectors(x) * reciprocal(norms)[:, None])
+
+    def tangent_adjoint(self, x: Array, norms: Array, z: Array) -> Array:
+        """The gradient of sum_i z[i] |S_i x + f_i|."""
+        return self.adjoint(self.vectors(x) * (z * reciprocal(norms))[:, None])
+
+
+def reciprocal(norms: Array) -> Array:
+    """1 / norms, and zero where a norm is zero."""
+    return np.divide(1.0, norms, out=np.zeros(norms.shape), where=norms > 1e-150)
+
+
+@dataclass(frozen=True, eq=False)
+class DiagonalSpread(Spread):
+    """Vector i is scales[i] * inner(x), entry by entry."""
+
+    structure = "diagonal"
+    scales: Array
+    inner: AffineMap
+
+    @property
+    def rows(self) -> int:
+        return len(self.scales)
+
+    @property
+    def width(self) -> int:
+        return self.scales.shape[1]
+
+    @cached_property
+    def squares(self) -> Array:
+        return self.scales * self.scales
+
+    def expand(self, values: Array) -> Array:
+        return self.scales * values if values.ndim == 1 else self.scales[:, :, None] * values
+
+    def norms(self, x: Array) -> Array:
+        return np.sqrt(self.squares @ self.inner(x) ** 2)
+
+    def tangents(self, x: Array, norms: Array) -> AffineMap:
+        return self.inner.scaled(self.inner(x)).combined(self.squares * reciprocal(norms)[:, None])
+
+    def tangent_adjoint(self, x: Array, norms: Array, z: Array) -> Array:
+        return self.inner.adjoint((z * reciprocal(norms)) @ self.squares * self.inner(x))
+
+    def adjoint(self, vectors: Array) -> Array:
+        return self.inner.adjoint(np.einsum("ij,ij->j", self.scales, vectors))
+
+    def projected(self, vectors: Array) -> AffineMap:
+        return self.inner.combined(self.scales * vectors)
+
+    def gram_rows(self, weights: Array) -> tuple[AffineMap, Array]:
+        return self.inner, weights @ self.squares
+
+    def row_squares(self) -> Array:
+        return self.squares @ self.inner.row_squares()
+
+    def take(self, rows: Array | slice) -> DiagonalSpread:
+        return DiagonalSpread(self.scales[rows], self.inner)
+
+    def scaled(self, factors: Array) -> DiagonalSpread:
+        return DiagonalSpread(self.scales * factors[:, None], self.inner)
+
+    def remapped(self, remap: Remap) -> DiagonalSpread:
+        spread = DiagonalSpread(self.scales, remap(self.inner))
+        if "squares" in self.__dict__:
+            spread.__dict__["squares"] = self.squares
+        return spread
+
+    def to_map(self) -> AffineMap:
+        picks = AffineMap.picking(self.width, np.tile(np.arange(self.width), self.rows), self.scales.ravel())
+        return AffineMap.of(picks.to_sparse() @ self.inner.to_sparse(), picks.linear(self.inner.offset))
+
+
+@dataclass(frozen=True, eq=False)
+class DenseSpread(Spread):
+    """Vector i is multipliers[i] * factors[i] @ inner(x); `factors` is `(rows, width, inner.rows)`."""
+
+    structure = "dense"
+    factors: Array
+    multipliers: Array
+    inner: AffineMap
+
+    @property
+    def rows(self) -> int:
+        return len(self.factors)
+
+    @property
+    def width(self) -> int:
+        return self.factors.shape[1]
+
+    def expand(self, values: Array) -> Array:
+        vectors = (self.factors.reshape(-1, len(values)) @ values).reshape(*self.factors.shape[:2], *values.shape[1:])
+        vectors *= self.multipliers[:, None] if values.ndim == 1 else self.multipliers[:, None, None]
+        return vectors
+
+    def adjoint(self, vectors: Array) -> Array:
+        weighted = vectors * self.multipliers[:, None]
+        return self.inner.adjoint(weighted.ravel() @ self.factors.reshape(-1, self.inner.rows))
+
+    def projected(self, vectors: Array) -> AffineMap:
+        weighted = vectors * self.multipliers[:, None]
+        return self.inner.combined((weighted[:, None, :] @ self.factors)[:, 0])
+
+    def gram_rows(self, weights: Array) -> tuple[AffineMap, Array]:
+        stacked = self.factors.reshape(-1, self.inner.rows)
+        repeated = np.repeat(weights * self.multipliers**2, self.width)
+        if self.rows <= 16:
+            return self.inner.combined(stacked), repeated
+        gram = weighted_gram(stacked, repeated)
+        scale = np.sqrt(gram.diagonal())
+        values, vectors = np.linalg.eigh(gram * np.outer(reciprocal(scale), reciprocal(scale)))
+        return self.inner.combined(vectors.T * scale), np.maximum(values, 0.0)
+
+    def row_squares(self) -> Array:
+        return np.einsum("ikj,ikj->ij", self.factors, self.factors) @ self.inner.row_squares() * self.multipliers**2
+
+    def take(self, rows: Array | slice) -> DenseSpread:
+        return DenseSpread(self.factors[rows], self.multipliers[rows], self.inner)
+
+    def scaled(self, factors: Array) -> DenseSpread:
+        return DenseSpread(self.factors, self.multipliers * factors, self.inner)
+
+    def remapped(self, remap: Remap) -> DenseSpread:
+        return DenseSpread(self.factors, self.multipliers, remap(self.inner))
+
+    def to_map(self) -> AffineMap:
+        return self.inner.combined((self.factors * self.multipliers[:, None, None]).reshape(-1, self.inner.rows))
+
+
+@dataclass(frozen=True, eq=False)
+class StackedSpread(Spread):
+    """Vector i is rows `i * length` to `(i + 1) * length` of inner(x)."""
+
+    structure = "general"
+    length: int
+    inner: AffineMap
+
+    @property
+    def rows(self) -> int:
+        return self.inner.rows // self.length
+
+    @property
+    def width(self) -> int:
+        return self.length
+
+    def expand(self, values: Array) -> Array:
+        return values.reshape(self.rows, self.length, *values.shape[1:])
+
+    def adjoint(self, vectors: Array) -> Array:
+        return self.inner.adjoint(vectors.ravel())
+
+    def projected(self, vectors: Array) -> AffineMap:
+        inner, total = self.inner, self.inner.rows
+        starts = np.arange(0, total + 1, self.length)
+        mix = sp.csr_array((vectors.ravel(), np.arange(total), starts), shape=(self.rows, total))
+        sparse = None if inner.sparse is None else mix @ inner.sparse
+        return AffineMap(inner.size, inner.columns, mix @ inner.dense, sparse, mix @ inner.offset)
+
+    def gram_rows(self, weights: Array) -> tuple[AffineMap, Array]:
+        return self.inner, np.repeat(weights, self.length)
+
+    def row_squares(self) -> Array:
+        return self.expand(self.inner.row_squares()).sum(axis=1)
+
+    def take(self, rows: Array | slice) -> StackedSpread:
+        return StackedSpread(self.length, self.inner.take(self.expand(np.arange(self.inner.rows))[rows].ravel()))
+
+    def scaled(self, factors: Array) -> StackedSpread:
+        return StackedSpread(self.length, self.inner.scaled(np.repeat(factors, self.length)))
+
+    def remapped(self, remap: Remap) -> StackedSpread:
+        return StackedSpread(self.length, remap(self.inner))
+
+    def to_map(self) -> AffineMap:
+        return self.inner
+
+
+@dataclass(frozen=True, eq=False)
+class ConeBatch:
+    """|spread_i(x)| <= bound_i(x) for every row i."""
+
+    bound: AffineMap
+    spread: Spread
+
+    @property
+    def rows(self) -> int:
+        return self.bound.rows
+
+    def slack(self, x: Array) -> Array:
+        return self.bound(x) - self.spread.norms(x)
+
+    def take(self, rows: Array | slice) -> ConeBatch:
+        return ConeBatch(self.bound.take(rows), self.spread.take(rows))
+
+    def remapped(self, remap: Remap) -> ConeBatch:
+        return ConeBatch(remap(self.bound), self.spread.remapped(remap))
