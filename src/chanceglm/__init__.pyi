@@ -7,4 +7,15 @@ from .errors import SolveError as SolveError
 from .errors import TimeLimitError as TimeLimitError
 from .errors import UnboundedError as UnboundedError
 from .errors import UnsupportedError as UnsupportedError
+from .families import Binomial as Binomial
+from .families import Family as Family
+from .families import Gamma as Gamma
+from .families import Gaussian as Gaussian
+from .families import Hinge as Hinge
+from .families import Huber as Huber
+from .families import Multinomial as Multinomial
+from .families import NegativeBinomial as NegativeBinomial
+from .families import Poisson as Poisson
+from .families import Quantile as Quantile
+from .families import Tweedie as Tweedie
 from .program import Program as Program

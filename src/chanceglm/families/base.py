@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from chanceglm.families.recession import probe_recession
 from chanceglm.program import Array
 
 
@@ -59,7 +60,7 @@ class Family(ABC):
 
     def recession(self, y: Array) -> Array:
         """Per row: +1 if the loss never rises as eta grows, -1 if it never rises as eta falls, else 0."""
-        return np.zeros(len(y))
+        return probe_recession(self, y)
 
     def pieces(self, y: Array) -> list[tuple[Array, Array]] | None:
         """For a piecewise-linear loss, the pairs (slope, intercept) whose largest slope * eta + intercept it is."""

@@ -1,0 +1,151 @@
+"""Families for classes and proportions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chanceglm.families.base import Family
+from chanceglm.families.links import LINKS
+from chanceglm.families.validation import require_targets, require_unit_dispersion
+from chanceglm.program import Array
+
+
+@dataclass(frozen=True)
+class Binomial(Family):
+    """-y log p - (1 - y) log(1 - p) for y in [0, 1]; with the logit link, log(1 + e^eta) - y eta.
+
+    `link` is "logit", "probit" or "cloglog". For counts, give the proportion as y and the trials as weights.
+    """
+
+    link: str = "logit"
+
+    discrete = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.link, str) or self.link not in LINKS:
+            raise ValueError(f"link must be one of {', '.join(map(repr, LINKS))}, not {self.link!r}")
+
+    @property
+    def name(self) -> str:
+        return "Binomial" if self.link == "logit" else f"Binomial ({self.link})"
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return LINKS[self.link].value(y, eta)
+
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        return LINKS[self.link].derivatives(y, eta)
+
+    def mean(self, eta: Array) -> Array:
+        return LINKS[self.link].mean(eta)
+
+    def predictor(self, mean: Array) -> Array:
+        return LINKS[self.link].predictor(mean)
+
+    def check_targets(self, y: Array) -> None:
+        require_targets(self.name, y, (y >= 0) & (y <= 1), "between 0 and 1")
+
+    def start(self, y: Array) -> Array:
+        low, high = self.predictor(np.array([0.25, 0.75]))
+        return low + (high - low) * y
+
+    def recession(self, y: Array) -> Array:
+        return np.subtract(y == 1, y == 0, dtype=float)
+
+    def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
+        if self.link != "logit":
+            return None
+        if self.recession(y).all():
+            return cp.logistic(cp.multiply(1.0 - 2.0 * y, eta))  # no cancellation between two large terms
+        return cp.logistic(eta) - cp.multiply(y, eta)
+
+    def cdf(self, value: Array, eta: Array, dispersion: Array) -> Array:
+        """The response is a single trial."""
+        require_unit_dispersion(self.name, dispersion)
+        return np.where(value >= 1, 1.0, (value >= 0) * LINKS[self.link].complement(eta))
+
+
+@dataclass(frozen=True)
+class Hinge(Family):
+    """max(0, 1 - (2y - 1) eta) for y in {0, 1}: the loss of a support vector machine."""
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return np.maximum(1.0 + (1.0 - 2.0 * y) * eta, 0.0)
+
+    def mean(self, eta: Array) -> Array:
+        """The predicted class: the hinge loss estimates no probability."""
+        return np.where(eta > 0, 1.0, 0.0)
+
+    def predictor(self, mean: Array) -> Array:
+        return 2.0 * mean - 1.0
+
+    def check_targets(self, y: Array) -> None:
+        require_targets(self.name, y, (y == 0) | (y == 1), "0 or 1")
+
+    def start(self, y: Array) -> Array:
+        return self.predictor(y)
+
+    def recession(self, y: Array) -> Array:
+        return 2.0 * y - 1.0
+
+    def pieces(self, y: Array) -> list[tuple[Array, Array]]:
+        return [(np.zeros(len(y)), np.zeros(len(y))), (1.0 - 2.0 * y, np.ones(len(y)))]
+
+    def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
+        return cp.pos(1.0 + cp.multiply(1.0 - 2.0 * y, eta))
+
+
+@dataclass(frozen=True)
+class Multinomial(Family):
+    """logsumexp(eta) - eta[y] for an (n, K) predictor and class numbers y in 0..K-1."""
+
+    multivariate = True
+
+    @staticmethod
+    def _shifted(eta: Array) -> Array:
+        """eta less each row's largest entry, as (K, n): NumPy reduces over a short first axis much faster."""
+        shifted = np.array(eta.T, dtype=float, order="C")
+        shifted -= shifted.max(axis=0)
+        return shifted
+
+    def value(self, y: Array, eta: Array) -> Array:
+        shifted = self._shifted(eta)
+        observed = shifted[y.astype(np.intp), np.arange(len(y))]
+        return np.log(np.exp(shifted, out=shifted).sum(axis=0)) - observed
+
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        shares = self.mean(eta).T
+        second = shares[:, None] * -shares
+        classes = np.arange(len(shares))
+        # Rows of diag(p) - pp' sum to zero; summing the other entries avoids p - p^2 near p = 1.
+        second[classes, classes] = 0.0
+        second[classes, classes] = -second.sum(axis=1)
+        shares[y.astype(np.intp), np.arange(len(y))] -= 1.0
+        return shares.T, second.transpose(2, 0, 1)
+
+    def mean(self, eta: Array) -> Array:
+        """The probability of each class."""
+        shares = np.exp(self._shifted(eta))
+        shares /= shares.sum(axis=0)
+        return shares.T
+
+    def predictor(self, mean: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(mean)
+
+    def check_targets(self, y: Array) -> None:
+        require_targets(self.name, y, (y >= 0) & (y == np.floor(y)), "a class number 0, 1, 2, ...")
+
+    def start(self, y: Array) -> Array:
+        """One column for each class up to the largest in y."""
+        return np.eye(int(y.max(initial=0)) + 1)[y.astype(np.intp)]
+
+    def recession(self, y: Array) -> Array:
+        """+1 for each row, read as: the loss never rises as eta[y] gains on every other class."""
+        return np.ones(len(y))
+
+    def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
+        observed = np.eye(eta.shape[1])[y.astype(np.intp)]
+        return cp.log_sum_exp(eta, axis=1) - cp.sum(cp.multiply(observed, eta), axis=1)

@@ -1,0 +1,98 @@
+"""Families whose loss is a function of the residual y - eta."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from chanceglm.families.base import Family
+from chanceglm.families.validation import require_between
+from chanceglm.program import Array
+
+
+class ResidualFamily(Family):
+    """A loss of the residual that is least at zero and grows both ways. Its prediction is eta itself."""
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def predictor(self, mean: Array) -> Array:
+        return mean
+
+    def start(self, y: Array) -> Array:
+        return np.array(y, dtype=float)
+
+    def recession(self, y: Array) -> Array:
+        return np.zeros(len(y))
+
+
+@dataclass(frozen=True)
+class Gaussian(ResidualFamily):
+    """(y - eta)^2 / 2. The dispersion of its response is the variance."""
+
+    quadratic = True
+    band = (1.0, 1.0)
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return 0.5 * (y - eta) ** 2
+
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        return eta - y, np.ones(len(eta))
+
+    def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
+        return 0.5 * cp.square(eta - y)
+
+    def cdf(self, value: Array, eta: Array, dispersion: Array) -> Array:
+        return special.ndtr((value - eta) / np.sqrt(dispersion))
+
+
+@dataclass(frozen=True)
+class Huber(ResidualFamily):
+    """r^2 / 2 for residuals r up to `delta` in size, and delta (|r| - delta / 2) beyond. `delta` is in y's units."""
+
+    delta: float = 1.345
+
+    band = (1.0, 1.0)
+
+    def __post_init__(self) -> None:
+        require_between("delta", self.delta, 0.0, np.inf)
+
+    def value(self, y: Array, eta: Array) -> Array:
+        residual = eta - y
+        clipped = np.clip(residual, -self.delta, self.delta)
+        return clipped * (residual - 0.5 * clipped)
+
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        residual = eta - y
+        clipped = np.clip(residual, -self.delta, self.delta)
+        return clipped, (clipped == residual).astype(float)
+
+    def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
+        return 0.5 * cp.huber(eta - y, self.delta)
+
+
+@dataclass(frozen=True)
+class Quantile(ResidualFamily):
+    """max(level r, (level - 1) r) for the residual r = y - eta, so that eta estimates that quantile of y."""
+
+    level: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_between("level", self.level, 0.0, 1.0)
+
+    @property
+    def band(self) -> tuple[float, float]:  # type: ignore[override]
+        return 1.0 / self.level, 1.0 / (1.0 - self.level)
+
+    def value(self, y: Array, eta: Array) -> Array:
+        residual = y - eta
+        return residual * (self.level - (residual < 0))
+
+    def pieces(self, y: Array) -> list[tuple[Array, Array]]:
+        return [(np.full(len(y), slope), -slope * y) for slope in (-self.level, 1.0 - self.level)]
+
+    def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
+        return cp.pos(eta - y) - self.level * (eta - y)
