@@ -1,0 +1,124 @@
+import hashlib
+import threading
+import zipfile
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pandas as pd
+import pooch
+import pytest
+import rdata
+
+from chanceglm import datasets
+from chanceglm.datasets.sources import SOURCES
+from tests.data import DATA, read_data
+
+
+@pytest.fixture(autouse=True)
+def published(tmp_path, monkeypatch):
+    """Every source points at a local server of this folder, and the cache is empty."""
+    folder = tmp_path / "published"
+    folder.mkdir()
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    for name, source in SOURCES.items():
+        url = f"http://127.0.0.1:{server.server_port}/{Path(source.url).name}"
+        monkeypatch.setitem(SOURCES, name, replace(source, url=url, checksum=None))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("CHANCEGLM_DATA", raising=False)
+    monkeypatch.setattr(pooch, "os_cache", lambda project: tmp_path / "cache")
+    yield lambda name: folder / Path(SOURCES[name].url).name
+    server.shutdown()
+    server.server_close()
+
+
+def write_rice(table, path):
+    header = "% Rice\n@RELATION Rice\n\n@ATTRIBUTE Area Integer\n@ATTRIBUTE Class {Cammeo, Osmancik}\n\n@DATA\n"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("Rice_Cammeo_Osmancik.arff", header + table.to_csv(index=False, header=False))
+
+
+def write_colon(table, path):
+    genes = table.drop(columns="tumor").to_numpy()
+    rdata.write_rda(path, {"Colon": {"X": genes, "Y": table["tumor"].to_numpy() + 1.0}})
+
+
+def write_r_table(table, path):
+    factors = {
+        column: table[column].astype(object).astype("category") for column in table.select_dtypes(exclude="number")
+    }
+    table = table.assign(**factors, OBS=1)
+    table.columns = table.columns.astype(object)
+    rdata.write_rda(path, {"table": table})
+
+
+WRITERS = {
+    "heart_failure": lambda table, path: table.to_csv(path, index=False),
+    "oils": lambda table, path: table.to_csv(path, index_label="rownames"),
+    "rice": write_rice,
+    "colon": write_colon,
+    "framingham": write_r_table,
+    "lime": write_r_table,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_is_downloaded_once_and_gives_the_reference_table(name, published):
+    expected = read_data(f"{name}.csv")
+    WRITERS[name](expected, published(name))
+    pd.testing.assert_frame_equal(datasets.load(name), expected)
+    published(name).unlink()
+    pd.testing.assert_frame_equal(datasets.load(name), expected)
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_declared_shapes_are_those_of_the_reference_data(name):
+    assert read_data(f"{name}.csv").shape == SOURCES[name].shape
+
+
+@pytest.mark.parametrize("name", ["iris", "wdbc"])
+def test_bundled_data_needs_no_download(name):
+    pd.testing.assert_frame_equal(datasets.load(name), read_data(f"{name}.csv"))
+
+
+@pytest.mark.parametrize("name", ["heart_failure", "rice", "colon", "oils", "iris"])
+def test_named_loaders_read_the_data_folder(name, monkeypatch):
+    expected = read_data(f"{name}.csv")
+    monkeypatch.setenv("CHANCEGLM_DATA", str(DATA))
+    assert getattr(datasets, f"load_{name}")().equals(expected)
+
+
+def test_any_csv_in_the_folder_loads(tmp_path, monkeypatch):
+    (tmp_path / "mine.csv").write_text("a,b\n1,2\n")
+    monkeypatch.setenv("CHANCEGLM_DATA", str(tmp_path))
+    assert datasets.load("mine").to_dict("list") == {"a": [1], "b": [2]}
+    assert {"mine", "rice", "iris"} <= set(datasets.available())
+
+
+def test_a_failed_download_says_which_file_to_put_where(tmp_path, monkeypatch):
+    with pytest.raises(FileNotFoundError, match=r"put rice\.csv in a folder and set CHANCEGLM_DATA"):
+        datasets.load("rice")
+    monkeypatch.setenv("CHANCEGLM_DATA", str(tmp_path))
+    with pytest.raises(datasets.DatasetUnavailableError) as caught:
+        datasets.load("rice")
+    assert f"put rice.csv in {tmp_path}" in str(caught.value)
+
+
+def test_a_truncated_or_altered_file_is_not_cached(published, monkeypatch, tmp_path):
+    table = read_data("heart_failure.csv")
+    table[:100].to_csv(published("heart_failure"), index=False)
+    with pytest.raises(datasets.DatasetUnavailableError, match=r"shape \(100, 13\)"):
+        datasets.load("heart_failure")
+    table.to_csv(published("heart_failure"), index=False)
+    checksum = "md5:" + hashlib.md5(b"another file").hexdigest()
+    monkeypatch.setitem(SOURCES, "heart_failure", replace(SOURCES["heart_failure"], checksum=checksum))
+    with pytest.raises(datasets.DatasetUnavailableError, match="hash"):
+        datasets.load("heart_failure")
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+
+
+def test_an_unknown_name_lists_the_known_ones():
+    with pytest.raises(ValueError, match=r"name 'irs' is not one of .*iris"):
+        datasets.load("irs")
