@@ -1,3 +1,4 @@
+from . import datasets as datasets
 from .backends.base import Backend as Backend
 from .backends.base import Result as Result
 from .errors import AccuracyWarning as AccuracyWarning
@@ -18,4 +19,5 @@ from .families import NegativeBinomial as NegativeBinomial
 from .families import Poisson as Poisson
 from .families import Quantile as Quantile
 from .families import Tweedie as Tweedie
+from .families.checks import check_family as check_family
 from .program import Program as Program
