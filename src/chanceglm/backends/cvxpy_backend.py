@@ -1,25 +1,32 @@
-"""Clarabel, ECOS, SCS and any other solver that cvxpy can call."""
+"""Clarabel, ECOS, SCS and any other solver that cvxpy can call. cvxpy is imported at the first solve."""
 
 from __future__ import annotations
 
 import io
+import math
+import time
 import warnings
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from chanceglm.backends.base import Backend, Result, Status
+from chanceglm.backends.base import CONVEX, Backend, Result, Status
+from chanceglm.backends.cvxpy_solvers import BY_OWN_NAME, PROFILES, SolverProfile
 from chanceglm.backends.deadline import Deadline
-from chanceglm.backends.sequential import solve_sequentially
+from chanceglm.backends.sequential import solve_sequentially, solve_with_second_attempt
 from chanceglm.program import Array, Program
 
+# Any other status is a failure. An inaccurate certificate is one too, so that the second attempt looks again.
 STATUSES: dict[str, Status] = {
     "optimal": "optimal",
     "optimal_inaccurate": "feasible",
     "infeasible": "infeasible",
     "unbounded": "unbounded",
 }
+PROBE_ITERATIONS = 2
 
 
 class CvxpyBackend(Backend):
@@ -28,43 +35,82 @@ class CvxpyBackend(Backend):
     def __init__(self, solver_name: str, **options: Any) -> None:
         self.solver_name = solver_name.upper()
         self.options = options
-        self.name = (
-            solver_name.lower() if self.solver_name in ("CLARABEL", "ECOS", "SCS") else f"cvxpy:{self.solver_name}"
-        )
+        self.profile = PROFILES.get(self.solver_name, SolverProfile())
+        self.name = self.solver_name.lower() if self.solver_name in BY_OWN_NAME else f"cvxpy:{self.solver_name}"
+        if self.solver_name not in BY_OWN_NAME:
+            self.supports = _supported_by(self.solver_name)
 
     def missing(self) -> str | None:
-        return None if find_spec(self.name) else f"Install it with: pip install {self.name}"
+        if package := self.profile.package:
+            line = f"Backend {self.name!r} is not installed; run `pip install {package}`."
+            return None if find_spec(package) else line
+        import cvxpy as cp
+
+        line = f"Backend {self.name!r} is not installed; https://www.cvxpy.org/install has the line for each solver."
+        return None if self.solver_name in cp.installed_solvers() else line
 
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
         from chanceglm.backends.cvxpy_form import has_exact_form
 
         deadline = Deadline(time_limit)
-
-        def solve_conic(conic: Program) -> Result:
-            return self._solve_conic(conic, tol, deadline)
-
-        if all(map(has_exact_form, program.losses)):
-            result = solve_conic(program)
-            if "smooth" not in program.needs or result.status not in ("failed", "feasible"):
-                return result
-        return solve_sequentially(program, solve_conic, tol=tol, deadline=deadline)
+        solve_conic = partial(self._solve_conic, tol=tol, deadline=deadline)
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+            if all(map(has_exact_form, program.losses)):
+                return solve_with_second_attempt(program, solve_conic, tol=tol, deadline=deadline)
+            return solve_sequentially(program, solve_conic, tol=tol, deadline=deadline)
 
     def _solve_conic(self, program: Program, tol: float, deadline: Deadline) -> Result:
-        from chanceglm.backends.cvxpy_form import cvxpy_form
+        import cvxpy as cp
 
-        aim = tol / 100
-        options = {
-            "CLARABEL": {"tol_gap_abs": aim, "tol_gap_rel": aim, "tol_feas": aim},
-            "ECOS": {"abstol": aim, "reltol": aim, "feastol": aim},
-            "SCS": {"eps_abs": aim, "eps_rel": aim},
-        }.get(self.solver_name, {}) | self.options
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
-            form = cvxpy_form(program)
-            data, chain, inverse = form.problem.get_problem_data(self.solver_name, solver_opts=options)
-            solution = chain.invert(chain.solve_via_data(form.problem, data, solver_opts=options), inverse)
-            status = STATUSES.get(solution.status, "failed")
-            result = Result(status, None, None, solution.attr.get("num_iters") or 0, solution.status, self.name)
-            if not solution.primal_vars:
-                return result
-            form.problem.unpack(solution)
-        return replace(result, x=form.x.value, duals=form.duals())
+        from chanceglm.backends.cvxpy_form import read_duals
+        from chanceglm.program.conic import conic_problem
+
+        x, unit = cp.Variable(program.size), 1.0
+        problem = conic_problem(program, x, unit)
+        options = self.profile.options(tol) | self.options
+        try:
+            data, chain, inverse = problem.get_problem_data(self.solver_name, solver_opts=options)
+
+            def run(**limits: float) -> Any:
+                return chain.invert(chain.solve_via_data(problem, dict(data), solver_opts=options | limits), inverse)
+
+            solution, stopped = self._run_until(deadline, run, options)
+        except cp.SolverError as error:
+            return Result("failed", message=str(error), method=self.name)
+        status = STATUSES.get(solution.status, "failed")
+        if stopped and status in ("feasible", "failed"):
+            status = "time_limit"
+        result = Result(status, None, None, solution.attr.get("num_iters") or 0, solution.status, self.name)
+        if solution.status not in cp.settings.SOLUTION_PRESENT:
+            return result
+        problem.unpack(solution)
+        return replace(result, x=x.value, duals=read_duals(program, problem, unit))
+
+    def _run_until(self, deadline: Deadline, run: Callable[..., Any], options: dict[str, Any]) -> tuple[Any, bool]:
+        """The solution, and whether time ran out. A solver with no clock is timed on a few iterations first."""
+        clock, counter = self.profile.time_setting, self.profile.iteration_setting
+        if deadline.remaining == math.inf or not (clock or counter):
+            return run(), deadline.passed
+        if clock:
+            return run(**{clock: deadline.remaining}), deadline.passed
+        assert counter is not None
+        began = time.perf_counter()
+        probe = run(**{counter: PROBE_ITERATIONS})
+        affordable = int(deadline.remaining * (PROBE_ITERATIONS + 1) / (time.perf_counter() - began))
+        if affordable <= PROBE_ITERATIONS:
+            return probe, True
+        solution = run(**{counter: min(affordable, options[counter])})
+        return solution, deadline.passed or (solution.attr.get("num_iters") or 0) >= affordable
+
+
+def _supported_by(solver_name: str) -> frozenset[str]:
+    """Read from cvxpy's own declarations. A solver of quadratic programs takes smooth losses step by step."""
+    from cvxpy import SOC
+    from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
+
+    if solver_name not in SOLVER_MAP_CONIC | SOLVER_MAP_QP:
+        known = ", ".join(sorted(SOLVER_MAP_CONIC | SOLVER_MAP_QP))
+        raise ValueError(f"backend 'cvxpy:{solver_name}' is unknown; cvxpy's solvers are {known}")
+    if solver_name in SOLVER_MAP_CONIC and SOC in SOLVER_MAP_CONIC[solver_name].SUPPORTED_CONSTRAINTS:
+        return CONVEX
+    return CONVEX - {"cones"} if solver_name in SOLVER_MAP_QP else frozenset()

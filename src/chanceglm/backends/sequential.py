@@ -136,3 +136,17 @@ def solve_sequentially(
         etas = [eta + length * move for eta, move in zip(etas, moves, strict=True)]
         damping = max(damping / 10, LEAST_DAMPING) if length > 0.5 else min(damping / length, 1.0)
     return replace(best, status="failed", message=f"no convergence in {MAX_STEPS} {METHOD}")
+
+
+def solve_with_second_attempt(
+    program: Program, solve: Callable[[Program], Result], *, tol: float, deadline: Deadline
+) -> Result:
+    """Solve directly; if that falls short on a program with smooth losses, take sequential steps with `solve`."""
+    first = solve(program)
+    if "smooth" not in program.needs or first.status in ("optimal", "infeasible", "time_limit"):
+        return first
+    second = solve_sequentially(program, solve, tol=tol, deadline=deadline)
+    if second.status in ("failed", "time_limit") and first.status in ("feasible", "unbounded"):
+        return first
+    method = f"{second.method}, after a direct solve ended with '{first.message}'"
+    return replace(second, iterations=first.iterations + second.iterations, method=method)

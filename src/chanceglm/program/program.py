@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from os import PathLike
 
 import numpy as np
 
@@ -168,6 +169,12 @@ class Program:
         linear = np.concatenate([self.linear - self.l1, 2.0 * self.l1[penalised]])
         inequalities = (*wide.inequalities, above, positive_part)
         return replace(wide, linear=linear, l1=np.zeros(wide.size), inequalities=inequalities)
+
+    def to_cbf(self, path: str | PathLike[str]) -> None:
+        """Write the program in the Conic Benchmark Format. Raises UnsupportedError if it has no exact conic form."""
+        from chanceglm.program.cbf import write_cbf
+
+        write_cbf(self, path)
 
     def __repr__(self) -> str:
         terms = [f"{loss.function.name} loss on {loss.rows} rows" for loss in self.losses]

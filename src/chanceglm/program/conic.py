@@ -1,0 +1,82 @@
+"""A Program in vectorised cvxpy expressions: one for each batch, and no loop over rows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cvxpy as cp
+import numpy as np
+
+from chanceglm.errors import UnsupportedError
+from chanceglm.program.affine import AffineMap, Array
+from chanceglm.program.cones import ConeBatch, DiagonalSpread
+from chanceglm.program.losses import Loss
+
+if TYPE_CHECKING:
+    from chanceglm.program.program import Program
+
+
+def conic_problem(program: Program, x: Any, unit: float = 1.0) -> cp.Problem:
+    """The program in the vector expression `x`, with its objective divided by `unit`.
+
+    The constraints open with one for each batch: inequalities, then equalities, then cones.
+    """
+    if program.nonconvex:
+        raise UnsupportedError(f"Non-convex constraints have no conic form. {program.nonconvex[0].reason}")
+    objective = sum((_loss(loss, x, unit) for loss in program.losses), _penalty(program, x, unit))
+    inequalities = [_affine(rows, x) >= 0 for rows in program.inequalities]
+    equalities = [_affine(rows, x) == 0 for rows in program.equalities]
+    definitions: list[Any] = []
+    cones = [_cones(batch, x, definitions) for batch in program.cones]
+    return cp.Problem(cp.Minimize(objective), [*inequalities, *equalities, *cones, *definitions])
+
+
+def _entries(x: Any, columns: Array) -> Any:
+    """x[columns] for sorted columns; a slice is cheaper to canonicalise than a list."""
+    if len(columns) == x.size:
+        return x
+    first, last = int(columns[0]), int(columns[-1])
+    return x[first : last + 1] if last - first + 1 == len(columns) else x[columns]
+
+
+def _affine(rows: AffineMap, x: Any) -> Any:
+    product = rows.dense @ x if rows.is_full else rows.to_sparse() @ x
+    return product + rows.offset if rows.offset.any() else product
+
+
+def _penalty(program: Program, x: Any, unit: float) -> Any:
+    total = (program.linear / unit) @ x + program.constant / unit
+    if len(columns := np.flatnonzero(program.ridge)):
+        total += cp.sum_squares(cp.multiply(np.sqrt(program.ridge[columns] / (2 * unit)), _entries(x, columns)))
+    if len(columns := np.flatnonzero(program.l1)):
+        total += (program.l1[columns] / unit) @ cp.abs(_entries(x, columns))
+    return total
+
+
+def _loss(loss: Loss, x: Any, unit: float) -> Any:
+    if loss.is_quadratic:  # one cone for the whole sum, not one for each row
+        residuals = loss.predictors[0].with_offset(loss.predictors[0].offset - loss.y)
+        return cp.sum_squares(_affine(residuals.scaled(np.sqrt(loss.weights / (2 * unit))), x))
+    eta = _affine(AffineMap.stack(loss.predictors), x)
+    if len(loss.predictors) > 1:
+        eta = cp.reshape(eta, (loss.rows, len(loss.predictors)), order="F")
+    values = loss.function.cvxpy_form(cp, loss.y, eta)
+    if values is None:
+        raise UnsupportedError(
+            f"The {loss.function.name} loss has no exact conic form, so it cannot go to cvxpy or CBF. Give the "
+            "family a cvxpy_form(cp, y, eta), or call solve(), where cvxpy's solvers take sequential quadratic steps."
+        )
+    return (loss.weights / unit) @ values
+
+
+def _cones(batch: ConeBatch, x: Any, definitions: list[Any]) -> Any:
+    spread = batch.spread
+    if isinstance(spread, DiagonalSpread) and spread.inner.column_counts().sum() > 2 * spread.width < spread.rows:
+        # Name the shared vector once, so that each entry of each cone holds one variable.
+        shared = cp.Variable(spread.width)
+        definitions.append(shared == _affine(spread.inner, x))
+        identity = AffineMap.picking(spread.width, np.arange(spread.width))
+        vectors = _affine(DiagonalSpread(spread.scales, identity).to_map(), shared)
+    else:
+        vectors = _affine(spread.to_map(), x)
+    return cp.SOC(_affine(batch.bound, x), cp.reshape(vectors, (spread.rows, spread.width), order="C"), axis=1)
