@@ -20,4 +20,5 @@ from .families import Poisson as Poisson
 from .families import Quantile as Quantile
 from .families import Tweedie as Tweedie
 from .families.checks import check_family as check_family
+from .model.conformance import check_backend as check_backend
 from .program import Program as Program

@@ -72,6 +72,8 @@ class _Run:
             status: Status = "time_limit" if self.deadline.passed else "failed"
             return Result(status, iterations=self.iterations, message=str(error), method=method)
         status = STATUSES.get(found["status"], "time_limit" if self.deadline.passed else "failed")
+        if status == "optimal" and max(found["primal infeasibility"], found["dual infeasibility"]) > self.tol:
+            status = "failed"  # CVXOPT trusts its first linear solve, which has no solution if equalities conflict
         result = Result(status, None, None, self.iterations, found["status"], method)
         if status in ("infeasible", "unbounded"):
             return result

@@ -70,6 +70,8 @@ class CvxpyBackend(Backend):
         options = self.profile.options(tol) | self.options
         try:
             data, chain, inverse = problem.get_problem_data(self.solver_name, solver_opts=options)
+            if deadline.passed:
+                return Result("time_limit", message="the time limit passed before the solver began", method=self.name)
 
             def run(**limits: float) -> Any:
                 return chain.invert(chain.solve_via_data(problem, dict(data), solver_opts=options | limits), inverse)
