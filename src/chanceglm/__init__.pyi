@@ -20,5 +20,7 @@ from .families import Poisson as Poisson
 from .families import Quantile as Quantile
 from .families import Tweedie as Tweedie
 from .families.checks import check_family as check_family
+from .formulations.separation.detect import detect_separation as detect_separation
+from .formulations.separation.result import SeparationResult as SeparationResult
 from .model.conformance import check_backend as check_backend
 from .program import Program as Program

@@ -1,0 +1,125 @@
+"""The test that a feasible, bounded program attains its infimum.
+
+It does not if some direction keeps the constraints, leaves the penalised variables alone, raises no row's loss and
+lowers one for ever. Cheap proofs that there is none come first, then row generation, then a conic program.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from chanceglm.backends.registry import get_backend
+from chanceglm.compiler.compiled import Compiled
+from chanceglm.errors import SeparationError, SolveError
+from chanceglm.language.convex import Convex
+from chanceglm.model.existence import proofs, report
+from chanceglm.model.existence.counting import CountedCone
+from chanceglm.model.existence.declared import declared_rows, readout, rounding_noise
+from chanceglm.model.existence.directions import Directions, Polyhedron
+from chanceglm.model.existence.divergence import Divergence
+from chanceglm.model.existence.limit import enters, strict_parts
+from chanceglm.model.existence.partition import find_partition
+from chanceglm.model.existence.relaxation import Relaxation, constraint_rows, has_own_variables, tangent_rows
+from chanceglm.model.existence.rows import Rows, loss_rows
+from chanceglm.program import AffineMap, Array, Loss, Program
+
+TAIL = 1.1 ** np.arange(-24, 146)  # distances from 0.1 to a million
+
+
+def require_attained(compiled: Compiled, x: Array | None, objective: Convex | None = None) -> str | None:
+    """Raise SeparationError if no finite optimum exists. Returns None if one does, or why that is undecided.
+
+    `x` is any point of the program, or None. A good one makes the test quicker, and no point changes its verdict.
+    With the declared `objective`, the error's rows are numbered as the user's are, even if some have no weight.
+    """
+    program = compiled.program
+    if program.linear.any() and ((program.l1 > 0) & (np.abs(program.linear) > 0.999 * program.l1)).any():
+        program, x = program.without_l1(), None  # the linear term cancels the penalty on one side
+    live = np.flatnonzero((program.ridge == 0) & (program.l1 == 0))
+    try:
+        directions = recession_directions(program, live, x, rounding_noise(compiled))
+    except SolveError as error:
+        return f"Whether a finite optimum exists is undecided: {error}."
+    if directions is None:
+        return None
+    losses, _, bounds = strict_parts(program, directions)
+    if not any(_falls_for_ever(loss, strict) for loss, strict in zip(program.losses, losses, strict=True)):
+        v = np.zeros(program.size)
+        v[live] = directions.direction
+        if all((enters(cone, strict, v) == strict).all() for cone, strict in zip(program.cones, bounds, strict=True)):
+            return None
+        return (
+            "Whether a finite optimum exists is undecided: the variables can grow along the boundary of a cone "
+            "without raising the objective, which may then fall for ever. A penalty or a bound on them settles it."
+        )
+    if program.nonconvex:
+        return "Whether a finite optimum exists is undecided: only a non-convex constraint could keep it finite."
+    names = [name for variable in compiled.variables for name in variable.entry_names()]
+    result = Divergence(
+        program, live, directions, readout(compiled, program.size), names, *declared_rows(program, objective)
+    )
+    raise SeparationError(
+        f"{result.summary()} Diverging: {report.listed(result.diverging)}. Penalise or bound them, or print this "
+        "error's `.result` for the rows and signs; `.result.limiting_fit` estimates the other coefficients.",
+        result.diverging,
+        result,
+    )
+
+
+def recession_directions(program: Program, live: Array, x: Array | None, noise: float) -> Directions | None:
+    """The directions in the live variables along which nothing gets worse, or None if an optimum is proved to exist."""
+    if not len(live):
+        return None
+    parts = [loss_rows(loss) for loss in program.losses]
+    if not any(sides.any() for _, sides in parts):
+        return None
+    constrained = bool(program.inequalities or program.equalities or program.cones or program.linear.any())
+    if not (constrained and any(map(has_own_variables, program.losses))):
+        # The losses alone: constraints can only remove directions.
+        if len(live) == 1 and proofs.pulls_both_ways(parts, live):
+            return None
+        if len(live) <= min(proofs.MOST_VARIABLES, sum(block.rows for block, _ in parts)) and (
+            proofs.pinned_by_two_sided_rows(parts, live, noise)
+            or (x is not None and proofs.fit_proves_overlap(program.losses, parts, live, x, noise))
+        ):
+            return None
+        rows = Rows.of(parts, noise).restricted(live)
+        if not rows.is_too_large:
+            partition = find_partition(rows)
+            if not partition.strict.any():
+                return None
+            if not constrained:
+                return Polyhedron(rows, partition)
+
+    tangents = [] if x is None else [tangent_rows(cone, x) for cone in program.cones if _has_moving_bound(cone.bound)]
+    if len(live) < program.size:
+        program, tangents = program.restricted(live), [rows.restricted(live) for rows in tangents]
+    program = replace(program, nonconvex=())
+    attained, polyhedron = Relaxation(program).solve(tangents, noise)
+    if attained or polyhedron is not None:
+        return polyhedron
+    rows = Rows.of([*map(loss_rows, program.losses), *constraint_rows(program)])
+    return CountedCone(rows, program.cones, get_backend("native" if program.cones else "linprog:interior-point"))
+
+
+def _has_moving_bound(bound: AffineMap) -> bool:
+    return bool(len(bound.columns)) or bound.sparse is not None
+
+
+def _falls_for_ever(loss: Loss, strict: Array) -> bool:
+    """Whether the loss of some strict row only nears its infimum. A squared hinge, say, reaches it and stays."""
+    if len(loss.predictors) > 1 or not strict.any():
+        return bool(strict.any())
+    function = loss.function
+    targets = np.unique(loss.y[strict])[:64]
+    y, etas = np.repeat(targets, len(TAIL)), function.start(targets)[:, None]
+    etas = (etas + np.outer(function.recession(targets), TAIL)).ravel()
+    with np.errstate(all="ignore"):
+        values = function.derivatives(y, etas)[0] if function.differentiable else function.value(y, etas)
+        values = values.reshape(len(targets), -1)
+        slopes = np.abs(values if function.differentiable else np.diff(values, axis=1) / np.diff(TAIL))
+    # A slope that ends by underflow fades first; one that ends at a kink does not, and one that never ends is last.
+    fades = ((slopes > 0) & (slopes < 1e-9 * slopes[:, :1])).any(axis=1)
+    return bool((fades | (slopes[:, -1] > 0)).any())

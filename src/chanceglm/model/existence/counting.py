@@ -1,0 +1,103 @@
+"""The strict rows of a cone from one convex program: maximise sum min(a_i'v, 1), which counts them.
+
+It takes what row generation does not: second-order cones, variables of single rows, and very many columns.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from chanceglm.backends.base import Backend
+from chanceglm.errors import SolveError
+from chanceglm.model.existence.rows import Block, Rows
+from chanceglm.model.existence.steps import cone_weights
+from chanceglm.program import AffineMap, Array, ConeBatch, Program
+
+VIOLATION = 1e-6  # allowed in a direction whose strict rows are at least 1
+NEGLIGIBLE = 1e-5  # an entry of a direction, relative to the largest
+
+
+def homogeneous(block: Block) -> AffineMap:
+    return block.with_offset(np.zeros(block.rows)) if isinstance(block, AffineMap) else AffineMap.of(block.to_sparse())
+
+
+def cone_program(rows: Rows, cones: tuple[ConeBatch, ...] = ()) -> Program:
+    """The cone as the feasible set of a program with no objective."""
+    inequalities, equalities = [], []
+    for block, sides in zip(rows.blocks, rows.split(rows.sides), strict=True):
+        linear, sided = homogeneous(block), np.flatnonzero(sides)
+        if len(sided):
+            inequalities.append(linear.take(sided).scaled(sides[sided]))
+        if len(sided) < len(sides):
+            equalities.append(linear.take(np.flatnonzero(sides == 0)))
+    return replace(
+        Program.minimising(np.zeros(rows.size)),
+        inequalities=tuple(inequalities),
+        equalities=tuple(equalities),
+        cones=tuple(cone.remapped(homogeneous) for cone in cones),
+    )
+
+
+def solved(program: Program, backend: Backend) -> Array:
+    """A minimiser that meets the constraints."""
+    result = backend.solve(program, tol=1e-7, time_limit=None, start=None)
+    if result.x is None or result.status not in ("optimal", "feasible"):
+        raise SolveError(f"backend {backend.name!r} failed on the program that tests for separation: {result.message}")
+    if min((slack.min(initial=0.0) for slack in program.slacks(result.x)), default=0.0) < -VIOLATION:
+        raise SolveError(f"backend {backend.name!r} left the program that tests for separation infeasible")
+    return result.x
+
+
+def count_strict(cone: Program, backend: Backend) -> tuple[Array, Array]:
+    """A direction of the cone, and the mask of the inequalities on which it is at least 1."""
+    count = sum(rows.rows for rows in cone.inequalities)
+    wide = cone.widened(count)
+    credit = AffineMap.picking(wide.size, np.arange(cone.size, wide.size))
+    debit, first, capped = credit.scaled(-np.ones(count)), 0, []
+    for rows in wide.inequalities:
+        capped.append(rows + debit.take(slice(first, first + rows.rows)))
+        first += rows.rows
+    inequalities = (*capped, credit, debit.with_offset(np.ones(count)))
+    x = solved(replace(wide, linear=debit.adjoint(np.ones(count)), inequalities=inequalities), backend)
+    return x[: cone.size], x[cone.size :] > 0.5
+
+
+@dataclass(frozen=True)
+class BackendProposer:
+    """Hands each working set of the row generation to a backend, whose answer is then checked like any other."""
+
+    backend: Backend
+
+    def __call__(self, matrix: Array, start: Array) -> tuple[Array, Array]:
+        left, values, right = np.linalg.svd(matrix, full_matrices=False)  # some solvers need independent columns
+        rank = np.count_nonzero(values > 1e-10 * values[0])
+        rows = Rows.of([(AffineMap.of(left[:, :rank] * len(matrix) ** 0.5), 1.0)])
+        weights = np.zeros(len(matrix))
+        try:
+            v, strict = count_strict(cone_program(rows), self.backend)
+        except SolveError:
+            return start, weights
+        if not strict.all():
+            weights[~strict] = 1.0 + cone_weights(matrix[~strict], -matrix[~strict].sum(axis=0))
+        return (v / values[:rank]) @ right[:rank], weights
+
+
+class CountedCone:
+    """The directions of any convex cone, found by a backend. One solve gives the rows; each sign takes another."""
+
+    def __init__(self, rows: Rows, cones: tuple[ConeBatch, ...], backend: Backend) -> None:
+        self.rows, self.backend, self.program = rows, backend, cone_program(rows, cones)
+        self.kept = np.arange(rows.size)
+        self.strict = rows.sides != 0
+        self.direction, self.strict[rows.sides != 0] = count_strict(self.program, backend)
+
+    def moves(self, functionals: sp.csr_array) -> Array:
+        return np.abs(functionals @ self.direction) > NEGLIGIBLE * np.abs(self.direction).max()
+
+    def reaches(self, functional: Array) -> bool:
+        cap = AffineMap.of(sp.csr_array(-functional[None, :]), 1.0)
+        program = replace(self.program, linear=-functional, inequalities=(*self.program.inequalities, cap))
+        return bool(functional @ solved(program, self.backend) > 0.5)

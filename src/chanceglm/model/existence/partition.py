@@ -1,0 +1,94 @@
+"""The largest set of rows that one direction of a polyhedral cone makes positive, by row generation.
+
+Rows that are tied within a working set are tied in the whole cone, and each tie shrinks the space of directions.
+A direction that is positive on the rest of the working set is tried on all rows, and those it fails join the set.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import scipy.linalg as la
+
+from chanceglm.model.existence.rows import Rows, lowest, row_lengths, spread_out
+from chanceglm.model.existence.steps import Proposer, alternative, logistic_steps
+from chanceglm.model.existence.ties import Ties
+from chanceglm.program import AffineMap, Array
+
+NEWTON_FROM = 16  # dimensions; below this the active-set method is the quicker
+PRUNED_ROUNDS = 60  # after these the working set only grows, so the search ends
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """`direction` is positive on the `strict` rows, and every direction of the cone is zero on all the others."""
+
+    strict: Array
+    direction: Array
+
+
+def find_partition(rows: Rows, propose: Proposer | None = None) -> Partition:
+    """Split the rows. `propose` replaces the built-in first attempt at each working set."""
+    if rows.count < rows.size:
+        basis, triangle = la.qr(rows.take(np.arange(rows.count)).T, mode="economic", check_finite=False)
+        narrow = find_partition(Rows((AffineMap.of(triangle.T),), np.abs(rows.sides), rows.noise), propose)
+        return Partition(narrow.strict, basis @ narrow.direction)
+
+    open_rows = rows.sides != 0
+    ties = Ties(rows).add_all(~open_rows)
+    working = spread_out(np.flatnonzero(open_rows), rows.batch)
+    v, dimension_seen = np.zeros(rows.size), -1
+    for rounds in count():
+        working, v = _settle(rows, ties, working, open_rows, v, propose)
+        if not ties.dimension:
+            return Partition(np.zeros(rows.count, dtype=bool), np.zeros(rows.size))
+        if ties.dimension != dimension_seen:
+            movable, dimension_seen = ties.movable(), ties.dimension
+        margins = rows.margins(v)
+        failing = open_rows & movable & (margins <= ties.tolerance * np.linalg.norm(v))
+        failing[working] = False
+        if not failing.any():
+            strict = open_rows & movable
+            strict[working] = True
+            return Partition(strict, v)
+        if rounds < PRUNED_ROUNDS:
+            working = working[lowest(margins[working], 3 * ties.dimension + 24)]
+        working = np.union1d(working, choose_failing(margins, failing, ties.dimension))
+    raise AssertionError("unreachable")
+
+
+def choose_failing(margins: Array, failing: Array, dimension: int) -> Array:
+    """The worst rows, and a spread of the others in case the worst are all alike."""
+    candidates = np.flatnonzero(failing)
+    return np.union1d(candidates[lowest(margins[candidates], dimension + 12)], spread_out(candidates, dimension + 12))
+
+
+def _settle(
+    rows: Rows, ties: Ties, working: Array, open_rows: Array, start: Array, propose: Proposer | None
+) -> tuple[Array, Array]:
+    """Tie and close what can be tied in the working set. Returns the rest and a direction positive on it."""
+    if not ties.dimension:
+        return working, start
+    matrix = rows.take(working)
+    tied = np.zeros(len(working), dtype=bool)
+    while ties.dimension:
+        projected = ties.project(matrix)
+        spanned = row_lengths(projected) <= ties.tolerance
+        if not spanned.any():
+            if not len(working):
+                break
+            proposer = propose or (logistic_steps if ties.dimension >= NEWTON_FROM else None)
+            v, tied = alternative(projected, ties.project(start), ties.tolerance, proposer)
+            if not tied.any():
+                return working, ties.lift(v)
+            start = np.zeros(rows.size)
+            ties.add(matrix[tied])
+        else:
+            tied = spanned
+            if ties.tolerance > rows.tolerance:
+                ties.add(matrix[tied])
+        open_rows[working[tied]] = False
+        working, matrix = working[~tied], matrix[~tied]
+    return working, np.zeros(rows.size)

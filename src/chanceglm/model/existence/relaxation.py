@@ -1,0 +1,122 @@
+"""A polyhedron, in few variables, around the directions that a constrained program allows.
+
+Every step keeps all of the program's directions, so a row that is tied here is tied there. A cone |Sv| <= a'v gives
+a'v >= 0, its tangent at the solution, and Sv = 0 once a'v is tied. A variable t that is one row's whole predictor
+may only move to that row's falling side, so it is struck from the constraints which that move tightens.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from chanceglm.model.existence.directions import Polyhedron
+from chanceglm.model.existence.partition import find_partition
+from chanceglm.model.existence.rows import Block, Rows, loss_rows
+from chanceglm.program import AffineMap, Array, ConeBatch, Loss, Program
+
+Part: TypeAlias = tuple[AffineMap, float]
+
+MOST_AUXILIARIES = 100  # with more, the constraints that hold them are left out
+
+
+def constraint_rows(program: Program) -> list[Part]:
+    """In this order: inequalities, the bounds of the cones, equalities, and the linear term, which may not rise."""
+    parts = [(rows, 1.0) for rows in (*program.inequalities, *(cone.bound for cone in program.cones))]
+    parts += [(rows, 0.0) for rows in program.equalities]
+    if program.linear.any():
+        cost = program.linear / np.abs(program.linear).max()
+        parts.append((AffineMap.of(sp.csr_array(cost[None, :])), -1.0))
+    return parts
+
+
+def has_own_variables(loss: Loss) -> bool:
+    """Whether each row's predictor is a variable of that row alone, as for a loss at a level."""
+    first = loss.predictors[0]
+    if len(loss.predictors) > 1 or len(first.columns) or first.sparse is None:
+        return False
+    return bool((np.diff(first.sparse.indptr) == 1).all() and first.column_counts().max() == 1)
+
+
+def tangent_rows(cone: ConeBatch, x: Array) -> AffineMap:
+    """Rows a - S'u with |u| a little under 1, so that rounding cannot cut a direction off."""
+    return cone.bound + cone.spread.tangents(x, cone.spread.norms(x)).scaled(np.full(cone.rows, 1e-9 - 1.0))
+
+
+def spread_rows(cone: ConeBatch, mask: Array) -> AffineMap:
+    """Rows that are zero exactly where S_i v = 0 for the cones of the mask."""
+    rows, weights = cone.spread.gram_rows(mask.astype(float))
+    sizes = weights * rows.row_squares()
+    return rows.take(np.flatnonzero(sizes > 1e-14 * sizes.max(initial=0.0)))
+
+
+class Relaxation:
+    """The variables of a program, sorted into the losses' `own`, those `left_out`, and the `core` that remains."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        in_dense, uses = np.zeros(program.size, dtype=bool), np.zeros(program.size, dtype=np.intp)
+        for rows in program.maps():
+            in_dense[rows.columns] = True
+        for predictor in (predictor for loss in program.losses for predictor in loss.predictors):
+            if predictor.sparse is not None:
+                uses += np.bincount(predictor.sparse.indices, minlength=program.size)
+
+        self.own, self.falling = np.zeros(program.size, dtype=bool), np.zeros(program.size)
+        self.loss_parts: list[tuple[Block, Array]] = []
+        for loss in program.losses:
+            block, sides = loss_rows(loss)
+            picks = loss.predictors[0].sparse
+            if picks is not None and has_own_variables(loss) and not (in_dense | (uses > 1))[picks.indices].any():
+                self.own[picks.indices], self.falling[picks.indices] = True, sides * np.sign(picks.data)
+            else:
+                self.loss_parts.append((block, sides))
+        self.left_out = ~in_dense & (uses == 0)
+        if np.count_nonzero(self.left_out) <= MOST_AUXILIARIES:
+            self.left_out[:] = False
+        self.core = np.flatnonzero(~self.own & ~self.left_out)
+        self.held = self.falling == 0  # grows by the own variables that a kept constraint holds back
+
+    def _on_core(self, rows: AffineMap, side: float) -> tuple[Block, Array, Array]:
+        """The rows that stay valid without the other variables: their map, their sides and their positions."""
+        kept = np.ones(rows.rows, dtype=bool)
+        if rows.sparse is not None and len(self.core) < rows.size:
+            columns, entries = rows.sparse.indices, rows.sparse.data
+            row_of = np.repeat(np.arange(rows.rows), np.diff(rows.sparse.indptr))
+            pushes = entries * self.falling[columns]
+            loosens = pushes * side > 0 if side else pushes != 0
+            kept[row_of[loosens | self.left_out[columns]]] = False
+            self.held[columns[kept[row_of] & (pushes != 0)]] = True
+        positions = np.flatnonzero(kept)
+        rows = rows if kept.all() else rows.take(positions)
+        return rows if len(self.core) == rows.size else rows.restricted(self.core), np.full(rows.rows, side), positions
+
+    def solve(self, tangents: Sequence[AffineMap], noise: float) -> tuple[bool, Polyhedron | None]:
+        """Whether an optimum is proved to exist, and else the polyhedron if it is exactly the program's."""
+        program, cones = self.program, self.program.cones
+        constraints = [self._on_core(*part) for part in constraint_rows(program)]
+        whole = len(self.core) == program.size
+        losses = [(block if whole else block.restricted(self.core), sides) for block, sides in self.loss_parts]
+        cuts = [self._on_core(rows, 1.0) for rows in tangents]
+        at_apex = [cone.bound.row_squares() == 0 for cone in cones]
+        while len(self.core):
+            spreads = [self._on_core(spread_rows(c, m), 0.0) for c, m in zip(cones, at_apex, strict=True) if m.any()]
+            rows = Rows.of([*losses, *(part[:2] for part in (*constraints, *spreads, *cuts))], noise)
+            if rows.is_too_large:
+                break
+            partition = find_partition(rows)
+            if not partition.strict.any():
+                return bool(self.held.all()), None
+            strict, before = rows.split(partition.strict), sum(mask.sum() for mask in at_apex)
+            for k, mask in enumerate(at_apex, start=len(program.inequalities)):
+                mask[constraints[k][2][~strict[len(losses) + k]]] = True
+            if sum(mask.sum() for mask in at_apex) > before:
+                continue
+            polyhedral = all(mask.all() for mask in at_apex)
+            if polyhedral and not self.own.any() and not any(mask.any() for mask in strict[: len(losses)]):
+                return True, None
+            return False, Polyhedron(rows, partition) if polyhedral and whole else None
+        return False, None

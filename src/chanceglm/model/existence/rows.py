@@ -1,0 +1,158 @@
+"""The rows of a polyhedral cone of directions, read in place from the affine maps that hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from chanceglm.program import AffineMap, Array, Loss
+from chanceglm.program.cones import reciprocal
+
+EPS = float(np.finfo(float).eps)
+GOLDEN = (5**0.5 - 1) / 2
+MAX_ENTRIES = 10**8  # of the dense working set, which has about four rows per column
+
+
+def spread_out(indices: Array, count: int) -> Array:
+    """About `count` of the indices, at steps that no periodic layout of the data falls in with."""
+    if len(indices) <= 1.5 * count:
+        return indices
+    return indices[np.sort((np.arange(count) * GOLDEN % 1.0 * len(indices)).astype(np.intp))]
+
+
+def lowest(values: Array, count: int) -> Array:
+    """The positions of the `count` lowest values."""
+    return np.arange(len(values)) if len(values) <= count else np.argpartition(values, count)[:count]
+
+
+@dataclass(frozen=True, eq=False)
+class Contrasts:
+    """The stacked matrix of a softmax loss, never formed: row i K + k is (predictor y_i - predictor k) at row i."""
+
+    predictors: tuple[AffineMap, ...]
+    classes: Array
+
+    @property
+    def rows(self) -> int:
+        return len(self.classes) * len(self.predictors)
+
+    @property
+    def size(self) -> int:
+        return self.predictors[0].size
+
+    def linear(self, x: Array) -> Array:
+        eta = np.stack([predictor.linear(x) for predictor in self.predictors], axis=1)
+        return (eta[np.arange(len(eta)), self.classes][:, None] - eta).reshape(self.rows, *x.shape[1:])
+
+    def take(self, rows: Array) -> AffineMap:
+        source, rival = np.divmod(rows, len(self.predictors))
+        dense = np.zeros((len(rows), self.size))
+        for k, predictor in enumerate(self.predictors):
+            signs = (self.classes[source] == k).astype(float) - (rival == k)
+            used = np.flatnonzero(signs)
+            dense[used] += predictor.take(source[used]).to_dense() * signs[used, None]
+        return AffineMap.of(dense)
+
+    def row_squares(self) -> Array:
+        squares = np.stack([predictor.row_squares() for predictor in self.predictors], axis=1)
+        return (squares[np.arange(len(squares)), self.classes][:, None] + squares).ravel()
+
+    def restricted(self, keep: Array) -> Contrasts:
+        return Contrasts(tuple(predictor.restricted(keep) for predictor in self.predictors), self.classes)
+
+    def to_sparse(self) -> sp.csr_array:
+        count, width = len(self.classes), len(self.predictors)
+        stacked = sp.vstack([predictor.to_sparse() for predictor in self.predictors], format="csr")
+        source, rival = np.divmod(np.arange(self.rows), width)
+        return stacked[self.classes[source] * count + source] - stacked[rival * count + source]
+
+
+Block: TypeAlias = AffineMap | Contrasts
+
+
+def loss_rows(loss: Loss) -> tuple[Block, Array]:
+    """The rows, and their sides, that a direction must respect if no term of the loss is to rise along it."""
+    if len(loss.predictors) == 1:
+        return loss.predictors[0], loss.function.recession(loss.y)
+    contrasts = Contrasts(loss.predictors, loss.y.astype(np.intp))
+    return contrasts, np.ones(contrasts.rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The cone of v with sides[i] a_i'v >= 0, or a_i'v = 0 where the side is 0. Offsets are ignored.
+
+    Columns should be scaled to about 1. `noise` is the relative rounding error of a row.
+    """
+
+    blocks: tuple[Block, ...]
+    sides: Array
+    noise: float = EPS
+
+    @classmethod
+    def of(cls, parts: Sequence[tuple[Block, Array | float]], noise: float = EPS) -> Rows:
+        sides = np.concatenate([np.zeros(block.rows) + side for block, side in parts])
+        return cls(tuple(block for block, _ in parts), sides, noise)
+
+    @property
+    def count(self) -> int:
+        return len(self.sides)
+
+    @property
+    def size(self) -> int:
+        return self.blocks[0].size
+
+    @property
+    def tolerance(self) -> float:
+        """A unit row and a unit direction whose product is below this count as orthogonal."""
+        return min(1e-11 + 8 * self.noise, 1e-4)
+
+    @property
+    def batch(self) -> int:
+        """How many rows to look at in one go."""
+        return 4 * self.size + 24
+
+    @property
+    def is_too_large(self) -> bool:
+        return min(self.count, 4 * self.size) * self.size > MAX_ENTRIES
+
+    @cached_property
+    def _factors(self) -> Array:
+        lengths = np.sqrt(np.concatenate([block.row_squares() for block in self.blocks]))
+        return np.where(self.sides < 0, -1.0, 1.0) * reciprocal(lengths)
+
+    def margins(self, v: Array) -> Array:
+        """Every signed unit row times a direction, or times each column of a matrix."""
+        products = np.concatenate([block.linear(v) for block in self.blocks])
+        products *= self._factors if v.ndim == 1 else self._factors[:, None]
+        return products
+
+    def take(self, rows: Array) -> Array:
+        """The signed unit rows at these sorted positions, as a dense matrix."""
+        pieces, first = [], 0
+        for block in self.blocks:
+            start, stop = rows.searchsorted((first, first + block.rows))
+            pieces.append(block.take(rows[start:stop] - first).to_dense())
+            first += block.rows
+        dense = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        dense *= (np.where(self.sides[rows] < 0, -1.0, 1.0) * reciprocal(row_lengths(dense)))[:, None]
+        return dense
+
+    def restricted(self, keep: Array) -> Rows:
+        """The cone of v[keep], with every other entry at zero."""
+        if len(keep) == self.size:
+            return self
+        return Rows(tuple(block.restricted(keep) for block in self.blocks), self.sides, self.noise)
+
+    def split(self, values: Array) -> list[Array]:
+        """One array per block."""
+        return np.split(values, np.cumsum([block.rows for block in self.blocks])[:-1])
+
+
+def row_lengths(matrix: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
