@@ -1,6 +1,7 @@
 from . import datasets as datasets
 from .backends.base import Backend as Backend
 from .backends.base import Result as Result
+from .backends.ce_backend import CrossEntropyBackend as CrossEntropyBackend
 from .errors import AccuracyWarning as AccuracyWarning
 from .errors import InfeasibleError as InfeasibleError
 from .errors import SeparationError as SeparationError
@@ -8,6 +9,8 @@ from .errors import SolveError as SolveError
 from .errors import TimeLimitError as TimeLimitError
 from .errors import UnboundedError as UnboundedError
 from .errors import UnsupportedError as UnsupportedError
+from .estimators.selector import CrossEntropySelector as CrossEntropySelector
+from .estimators.trajectory import loocv_trajectory as loocv_trajectory
 from .families import Binomial as Binomial
 from .families import Family as Family
 from .families import Gamma as Gamma
@@ -20,7 +23,9 @@ from .families import Poisson as Poisson
 from .families import Quantile as Quantile
 from .families import Tweedie as Tweedie
 from .families.checks import check_family as check_family
+from .formulations.lasso import LassoLogisticProblem as LassoLogisticProblem
 from .formulations.separation.detect import detect_separation as detect_separation
 from .formulations.separation.result import SeparationResult as SeparationResult
 from .model.conformance import check_backend as check_backend
 from .program import Program as Program
+from .search import cross_entropy as cross_entropy

@@ -1,0 +1,156 @@
+"""The leave-one-out accuracy of a linear SVM as columns are added one by one."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from itertools import combinations
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import SVC
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_X_y
+
+from chanceglm.estimators.svm_dual import GrowingKernel, solve_duals
+from chanceglm.program import Array
+
+MAX_ROWS = 5000  # several rows x rows arrays are kept
+CLOSE_CALL = 0.01  # ten times SVC's tolerance
+SVC_STEPS = 200_000
+BATCH_ENTRIES = 1 << 21
+
+
+def loocv_trajectory(X: Any, y: Any, order: Any = None, C: float = 1.0) -> Array:
+    """Entry k is the leave-one-out accuracy of `SVC(kernel="linear", C=C)` on the columns `order[: k + 1]`.
+
+    `order` holds column positions, or the names of a DataFrame's columns; by default, every column in turn.
+    With more than two classes, the pairs vote, as in SVC. If the order was found from these same rows, the
+    accuracies flatter it: `CrossEntropySelector` gives an estimate that does not.
+    """
+    names = getattr(X, "columns", None)
+    X, y = check_X_y(X, y, accept_sparse="csc", dtype=np.float64, ensure_min_samples=2)
+    check_classification_targets(y)
+    check_svm_input(len(y), C)
+    classes, labels = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError("y has one class; an SVM needs at least two")
+    columns = X[:, _positions(order, names, X.shape[1])]
+    columns = columns if isinstance(columns, np.ndarray) else columns.toarray()
+    return np.fromiter(prefix_accuracies(columns, labels, float(C)), dtype=float)
+
+
+def prefix_accuracies(columns: Array, labels: Array, C: float) -> Iterator[float]:
+    """The trajectory, one prefix at a time, for labels 0, 1, 2 and so on."""
+    pairs = []
+    for first, second in combinations(np.unique(labels), 2):
+        inside = (labels == first) | (labels == second)
+        machine = LeaveOneOutSvm(columns[inside], np.where(labels[inside] == second, 1.0, -1.0), C)
+        pairs.append((first, second, inside, machine))
+    rows, decisions = np.arange(len(labels)), np.zeros(len(labels))
+    for count in range(1, columns.shape[1] + 1):
+        votes = np.zeros((labels.max() + 1, len(labels)))
+        for first, second, inside, machine in pairs:
+            decisions[inside] = machine.add_column()
+            if not inside.all():
+                decisions[~inside] = machine.decide(columns[~inside, :count])
+            votes[np.where(decisions >= 0, second, first), rows] += 1
+        yield float(np.mean(votes.argmax(axis=0) == labels))
+
+
+def check_svm_input(rows: int, C: Any) -> None:
+    if not isinstance(C, Real) or not 0 < float(C) < np.inf:
+        raise ValueError(f"C must be a positive number, not {C!r}")
+    if rows > MAX_ROWS:
+        raise ValueError(f"X has {rows} rows; leave-one-out trajectories take at most {MAX_ROWS}")
+
+
+def _positions(order: Any, names: Any, width: int) -> Array:
+    order = np.arange(width) if order is None else np.asarray(order)
+    if order.ndim != 1 or order.dtype.kind == "b":
+        raise ValueError("order must be a sequence of column positions or names")
+    if order.dtype.kind in "iu":
+        positions = order
+    else:
+        positions = pd.Index([] if names is None else names).get_indexer(order)
+    if len(bad := np.flatnonzero((positions < 0) | (positions >= width))):
+        raise ValueError(f"order[{bad[0]}] is {order.tolist()[bad[0]]!r}, which is no column of X")
+    return positions
+
+
+class LeaveOneOutSvm:
+    """A two-class SVM and all its leave-one-out refits, kept up to date as columns are added."""
+
+    def __init__(self, columns: Array, signs: Array, C: float) -> None:
+        self.columns, self.centre, self.signs, self.C = columns, columns.mean(axis=0), signs, C
+        self.kernel = GrowingKernel(columns - self.centre)  # the intercept is free, so only the rounding changes
+        self.lower, self.upper = np.minimum(C * signs, 0.0), np.maximum(C * signs, 0.0)
+        self.duals, self.intercept, self.solved = np.zeros(len(signs)), 0.0, False
+        self.fold_duals = np.zeros((len(signs), len(signs)))  # row i: the latest solution without row i
+        self.alone = np.where(signs > 0, np.sum(signs > 0), np.sum(signs < 0)) == 1
+
+    def add_column(self) -> Array:
+        """For each row, a number with the sign of its decision value when it is left out."""
+        self.kernel.grow()
+        (self.intercept,), (self.solved,) = solve_duals(
+            self.kernel, self.signs, self.duals[None], self.lower[None], self.upper[None]
+        )
+        decisions = self.kernel.times(self.duals) + self.intercept
+        # Leaving out a row that is no support vector changes nothing, provided that a free one pins the intercept.
+        # Leaving out a misclassified row cannot help it.
+        free = np.count_nonzero((self.duals > self.lower) & (self.duals < self.upper))
+        known = ((self.duals == 0) | (self.signs * decisions < -CLOSE_CALL)) & (self.solved and free > 0)
+        folds = np.flatnonzero(~known & ~self.alone)
+        batch = max(1, BATCH_ENTRIES // (len(self.signs) + (free + 2) ** 2))
+        for first in range(0, len(folds), batch):
+            decisions[folds[first : first + batch]] = self._refit(folds[first : first + batch])
+        return np.where(self.alone, -self.signs, decisions)
+
+    def decide(self, rows: Array) -> Array:
+        """The decision values of other rows, from the SVM on all of its own."""
+        count = self.kernel.count
+        decisions = (rows - self.centre[:count]) @ (self.duals @ self.kernel.columns[:, :count])
+        decisions += self.intercept
+        if self.solved and np.abs(decisions).min() >= CLOSE_CALL:
+            return decisions
+        return self._ask_svc(np.arange(len(self.signs)), rows, decisions if self.solved else None)
+
+    def _refit(self, folds: Array) -> Array:
+        own = (np.arange(len(folds)), folds)
+        lower, upper = np.tile(self.lower, (len(folds), 1)), np.tile(self.upper, (len(folds), 1))
+        lower[own] = upper[own] = 0.0
+        starts = np.stack([self.fold_duals[folds], self._without(folds)])
+        objectives = np.sum(starts * (self.kernel.times(starts) / 2 - self.signs), axis=2)
+        duals = starts[objectives.argmin(axis=0), own[0]]
+        intercepts, solved = solve_duals(self.kernel, self.signs, duals, lower, upper)
+        self.fold_duals[folds] = duals
+        decisions = np.sum(duals * self.kernel.gram[folds], axis=1) + intercepts
+        # SVC stops short of the optimum, so near a tie only SVC itself can say which way it falls.
+        for position in np.flatnonzero(~solved | (np.abs(decisions) < CLOSE_CALL)):
+            row = folds[position]
+            rest = np.delete(np.arange(len(self.signs)), row)
+            exact = decisions[[position]] if solved[position] else None
+            decisions[position] = self._ask_svc(rest, self.columns[[row]], exact)[0]
+        return decisions
+
+    def _without(self, folds: Array) -> Array:
+        """The full solution with one row's dual set to zero, and as much taken off the other class's smallest."""
+        sizes = np.abs(self.duals)
+        order = np.argsort(sizes)
+        opposite = sizes[order] * (self.signs[order] != self.signs[folds, None])
+        taken = np.clip(sizes[folds, None] - (np.cumsum(opposite, axis=1) - opposite), 0.0, opposite)
+        duals = np.empty_like(taken)
+        duals[:, order] = self.signs[order] * (sizes[order] - taken)
+        duals[np.arange(len(folds)), folds] = 0.0
+        return duals
+
+    def _ask_svc(self, training: Array, rows: Array, exact: Array | None) -> Array:
+        """SVC's verdict on `rows`. On badly scaled columns it crawls, and then the `exact` decisions stand."""
+        count = self.kernel.count
+        machine = SVC(kernel="linear", C=self.C, max_iter=-1 if exact is None else SVC_STEPS)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            machine.fit(self.columns[training, :count], self.signs[training])
+        return exact if exact is not None and machine.fit_status_ else machine.predict(rows[:, :count])
