@@ -36,6 +36,8 @@ def detect_separation(
     solver = None if isinstance(backend, str) and backend == "auto" else get_backend(backend)
     if solver is not None:
         require_support(solver, Program.minimising(np.zeros(1)))
+        if not solver.proves_optimality:
+            raise ValueError(f"backend {solver.name!r} proves no optimum, so it cannot decide separation")
     model = Model.read(X, y, family, weights, fit_intercept, reference)
     rows = model.rows()
     partition = find_partition(rows, None if solver is None else BackendProposer(solver))

@@ -66,5 +66,5 @@ def pair_sentences(classes: Sequence[Any], pairs: Sequence[Pair], separated: boo
     if len(clusters) == 1:
         return [found, "Overlapping pairs join all the classes, so the columns named are the cause.", *hub]
     groups = report.listed([f"{{{report.listed(cluster)}}}" for cluster in clusters])
-    within = ", and fit a model within each cluster of several classes" if len(clusters) < len(classes) else ""
+    within = ", and fit a model within each cluster of several classes" * (len(clusters) < len(classes))
     return [found, f"Clusters of overlapping classes: {groups}. Tell them apart by a rule, as in a tree{within}."]

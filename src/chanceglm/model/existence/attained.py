@@ -20,6 +20,7 @@ from chanceglm.model.existence.declared import declared_rows, readout, rounding_
 from chanceglm.model.existence.directions import Directions, Polyhedron
 from chanceglm.model.existence.divergence import Divergence
 from chanceglm.model.existence.limit import enters, strict_parts
+from chanceglm.model.existence.linear_terms import one_sided_l1, tilted
 from chanceglm.model.existence.partition import find_partition
 from chanceglm.model.existence.relaxation import Relaxation, constraint_rows, has_own_variables, tangent_rows
 from chanceglm.model.existence.rows import Rows, loss_rows
@@ -31,12 +32,22 @@ TAIL = 1.1 ** np.arange(-24, 146)  # distances from 0.1 to a million
 def require_attained(compiled: Compiled, x: Array | None, objective: Convex | None = None) -> str | None:
     """Raise SeparationError if no finite optimum exists. Returns None if one does, or why that is undecided.
 
-    `x` is any point of the program, or None. A good one makes the test quicker, and no point changes its verdict.
+    `x` is any point of the program, or None. A good one makes the test quicker, and shows where a linear term
+    cancels the slope of a loss.
     With the declared `objective`, the error's rows are numbered as the user's are, even if some have no weight.
     """
     program = compiled.program
-    if program.linear.any() and ((program.l1 > 0) & (np.abs(program.linear) > 0.999 * program.l1)).any():
-        program, x = program.without_l1(), None  # the linear term cancels the penalty on one side
+    if not program.linear.any():
+        return _examine(compiled, program, x, objective)
+    program = one_sided_l1(program)
+    if x is None:
+        return _examine(compiled, program, None, objective)
+    x = np.pad(x, (0, program.size - len(x)))
+    doubt, rearranged = _examine(compiled, program, x, objective), tilted(program, x)
+    return doubt if rearranged is None else _examine(compiled, rearranged, x, None) or doubt
+
+
+def _examine(compiled: Compiled, program: Program, x: Array | None, objective: Convex | None) -> str | None:
     live = np.flatnonzero((program.ridge == 0) & (program.l1 == 0))
     try:
         directions = recession_directions(program, live, x, rounding_noise(compiled))

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.linalg as la
 import scipy.sparse as sp
 
+from chanceglm.errors import SolveError
 from chanceglm.model.existence.partition import Partition, choose_failing
 from chanceglm.model.existence.rows import Rows, lowest, row_lengths
 from chanceglm.model.existence.steps import cone_weights
@@ -30,10 +31,10 @@ class Directions(Protocol):
     def direction(self) -> Array: ...
 
     def moves(self, functionals: sp.csr_array) -> Array:
-        """For each unit row f, whether some direction has f'v != 0."""
+        """For each row f of length about 1, whether some direction has f'v != 0."""
 
     def reaches(self, functional: Array) -> bool:
-        """Whether some direction has f'v > 0, for a unit f."""
+        """Whether some direction has f'v > 0, for such an f."""
 
 
 class Polyhedron:
@@ -66,6 +67,9 @@ class Polyhedron:
             if len(self.kept) < len(v):
                 narrow = la.lstsq(self._spanning[:, self.kept], self._spanning @ narrow, lapack_driver="gelsy")[0]
             v[self.kept] = self._ties.lift(self._ties.project(narrow))
+            margins, allowed = self.rows.margins(v), 1e3 * self._ties.tolerance * np.linalg.norm(v)
+            if (margins[self.strict] <= 0).any() or (np.abs(margins[~self.strict]) > allowed).any():
+                raise SolveError("the separating direction fails its check: the columns are too nearly dependent")
         return v
 
     def moves(self, functionals: sp.csr_array) -> Array:

@@ -16,7 +16,6 @@ from chanceglm.model.existence.directions import Directions
 from chanceglm.model.existence.limit import limiting_program, strict_parts
 from chanceglm.program import AffineMap, Array, Program
 from chanceglm.program.affine import scale_sparse_rows
-from chanceglm.program.cones import reciprocal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,9 +75,10 @@ class Divergence:
 
     @cached_property
     def _functionals(self) -> sp.csr_array:
-        """Each coefficient as a unit row in the live variables."""
+        """Each coefficient as a row, of length about 1, in the live variables."""
         matrix = self._readout.restricted(self._live).to_sparse()
-        return scale_sparse_rows(matrix, reciprocal(np.sqrt(matrix.power(2).sum(axis=1))))
+        sizes = abs(matrix).sum(axis=1)  # squares could overflow
+        return scale_sparse_rows(matrix, 1.0 / np.where(sizes > 0, sizes, 1.0))
 
     @cached_property
     def _moves(self) -> Array:
@@ -87,7 +87,7 @@ class Divergence:
     @cached_property
     def _aliased(self) -> Array:
         sizes = abs(self._functionals)
-        dropped = (self._readout.row_squares() == 0) & (self._readout.offset == 0)  # by the compiler
+        dropped = (abs(self._readout.to_sparse()).sum(axis=1) == 0) & (self._readout.offset == 0)  # by the compiler
         return dropped | ((sizes.sum(axis=1) > 0) & (sizes[:, self._directions.kept].sum(axis=1) == 0))
 
     @cached_property
@@ -98,7 +98,7 @@ class Divergence:
 
     @cached_property
     def _labels(self) -> list[str]:
-        return [": ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in self._names]
+        return [f"{name[1]} (class {name[0]})" if isinstance(name, tuple) else str(name) for name in self._names]
 
     @cached_property
     def diverging(self) -> tuple[str, ...]:

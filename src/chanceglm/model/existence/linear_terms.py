@@ -1,0 +1,85 @@
+"""The same objective, rearranged so that a linear term which cancels a slope elsewhere hides no direction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from chanceglm.program import Array, Loss, LossFunction, Program
+
+FAR = 350.0  # twice this is still within the range of exp
+STRAIGHT = 1e-3  # curvature over slope, for a row that has gone a long way along its asymptote
+
+
+@dataclass(frozen=True, eq=False)
+class Tilted:
+    """A loss less slopes * eta, which turns the asymptote on `sides` into a falling side. Its y is a row number."""
+
+    function: LossFunction
+    targets: Array
+    slopes: Array
+    sides: Array
+
+    differentiable = True
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        return self.function.domain
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return self.function.value(self.targets[y], eta) - self.slopes[y] * eta
+
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        first, second = self.function.derivatives(self.targets[y], eta)
+        return first - self.slopes[y], second
+
+    def start(self, y: Array) -> Array:
+        return self.function.start(self.targets[y])
+
+    def recession(self, y: Array) -> Array:
+        return self.sides[y]
+
+    def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
+        return None
+
+
+def one_sided_l1(program: Program) -> Program:
+    """l1 terms as linear rows, if a linear term cancels one of them on one side, as in |w| - w."""
+    cancelled = (program.l1 > 0) & (np.abs(program.linear) > 0.999 * program.l1)
+    return program.without_l1() if cancelled.any() else program
+
+
+def tilted(program: Program, x: Array) -> Program | None:
+    """The slopes of the rows that are far up an asymptote at x, moved to the linear term. None if there are none."""
+    losses, linear, size = [], program.linear.copy(), np.abs(program.linear).max()
+    for loss in program.losses:
+        function = None
+        if len(loss.predictors) == 1 and loss.function.differentiable and not loss.is_quadratic:
+            function = _tilt(loss, x)
+        if function is not None:
+            linear += loss.adjoint(loss.weights * function.slopes)
+            loss = Loss(function, np.arange(loss.rows), loss.weights, loss.predictors)
+        losses.append(loss)
+    if not any(isinstance(loss.function, Tilted) for loss in losses):
+        return None
+    return replace(program, losses=tuple(losses), linear=np.where(np.abs(linear) > 1e-10 * size, linear, 0.0))
+
+
+def _tilt(loss: Loss, x: Array) -> Tilted | None:
+    function, y = loss.function, loss.y
+    with np.errstate(all="ignore"):
+        first, second = function.derivatives(y, loss.eta(x))
+        rows = np.flatnonzero(second < STRAIGHT * np.abs(first))
+        if not len(rows):
+            return None
+        near, far = (function.derivatives(y[rows], np.sign(first[rows]) * reach)[0] for reach in (FAR, 2 * FAR))
+        settled = np.isclose(near, far, rtol=1e-12, atol=0.0)
+    slopes = np.zeros(loss.rows)
+    slopes[rows[settled]] = far[settled]
+    return Tilted(function, y, slopes, np.where(slopes != 0, np.sign(slopes), function.recession(y)))
