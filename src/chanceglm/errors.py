@@ -33,6 +33,10 @@ class UnsupportedError(SolveError):
     """The backend is not installed, or lacks something that the problem needs."""
 
 
+class NonconvexError(UnsupportedError, ValueError):
+    """A level or method makes the problem non-convex, and the backend takes only convex ones."""
+
+
 class TimeLimitError(SolveError):
     """The time limit passed before a feasible point was found."""
 

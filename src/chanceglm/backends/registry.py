@@ -7,7 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 
 from chanceglm.backends.base import Backend
-from chanceglm.errors import UnsupportedError
+from chanceglm.errors import NonconvexError, UnsupportedError
 from chanceglm.program import Program
 from chanceglm.program.program import FEATURES
 
@@ -65,7 +65,7 @@ def require_support(backend: Backend, program: Program) -> None:
     """Raise UnsupportedError, before any solving, if the backend cannot take the program."""
     if lacking := program.needs - frozenset(backend.supports):
         reasons = "".join(f" {rows.reason}" for rows in program.nonconvex if "nonconvex" in lacking)
-        raise UnsupportedError(
+        raise (NonconvexError if "nonconvex" in lacking else UnsupportedError)(
             f"Backend {backend.name!r} does not take {' or '.join(FEATURES[key] for key in sorted(lacking))}."
             f"{reasons} Backends that would work: {', '.join(backends_for(program)) or 'none'}."
         )

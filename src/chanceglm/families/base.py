@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from chanceglm.families.recession import probe_recession
+from chanceglm.language.convex import Convex
+from chanceglm.language.losses import declare_loss
+from chanceglm.language.response import declare_response
 from chanceglm.program import Array
 
 
@@ -74,14 +77,10 @@ class Family(ABC):
         """P(Y <= value) for the response Y at eta."""
         raise NotImplementedError(f"{self.name} has no response law: define cdf(value, eta, dispersion)")
 
-    def loss(self, y: Any, eta: Any, *, weights: Any = None, level: Any = None) -> Any:
+    def loss(self, y: Any, eta: Any, *, weights: Any = None, level: Any = None) -> Convex:
         """The weighted sum of the rows' losses. With a random eta, of the bounds that hold with probability `level`."""
-        from chanceglm.language.losses import declare_loss
-
         return declare_loss(self, y, eta, weights, level)
 
     def response(self, eta: Any, *, dispersion: Any = 1.0) -> Any:
         """The random response at eta, for use in an event."""
-        from chanceglm.language.response import declare_response
-
         return declare_response(self, eta, dispersion)

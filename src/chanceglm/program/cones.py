@@ -73,7 +73,7 @@ class Spread(ABC):
         return np.sqrt(np.einsum("ij...,ij...->i...", vectors, vectors))
 
     def tangents(self, x: Array, norms: Array) -> AffineMap:
-        """The norms linearised at x, where they equal `norms`; zero at an apex."""
+        """The norms linearised at x, where they equal `norms`; zero at an apex. Negated norms negate it."""
         return self.projected(self.vectors(x) * reciprocal(norms)[:, None])
 
     def tangent_adjoint(self, x: Array, norms: Array, z: Array) -> Array:
@@ -83,7 +83,7 @@ class Spread(ABC):
 
 def reciprocal(norms: Array) -> Array:
     """1 / norms, and zero where a norm is zero."""
-    return np.divide(1.0, norms, out=np.zeros(norms.shape), where=norms > 1e-150)
+    return np.divide(1.0, norms, out=np.zeros(norms.shape), where=np.abs(norms) > 1e-150)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,67 @@
+"""The order in which the native methods are tried."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from chanceglm.backends.base import Backend, Result
+from chanceglm.backends.native import active_set, interior
+from chanceglm.backends.native.folding import fold
+from chanceglm.backends.native.layout import Layout
+from chanceglm.backends.native.start import starting_point
+from chanceglm.program import Array, Program
+
+MANY_CONE_ENTRIES = 20_000  # from here on a dual vector per cone costs more than a failed attempt without
+MOST_DENSE_RETRY = 2500
+
+
+@dataclass(frozen=True)
+class NativeBackend(Backend):
+    """With `shortcuts=False` only the full interior-point method runs."""
+
+    shortcuts: bool = True
+    name = "native"
+
+    def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
+        deadline = np.inf if time_limit is None else time.perf_counter() + time_limit
+        iterations, result = 0, Result("failed")
+        with np.errstate(all="ignore"):
+            for attempt in self._attempts(program, tol, deadline, start):
+                iterations += attempt.iterations
+                if attempt.x is not None or result.x is None or attempt.status == "time_limit":
+                    result = attempt
+                if attempt.status != "failed":
+                    break
+        return replace(result, iterations=iterations)
+
+    def _attempts(self, program: Program, tol: float, deadline: float, start: Array | None) -> Iterator[Result]:
+        if self.shortcuts:
+            folded = fold(program)
+            if active_set.suits(folded.smooth):
+                inner_start = None if start is None else start[folded.keep]
+                yield folded.unfolded(active_set.solve(folded.smooth, tol, deadline, inner_start))
+        smooth = program.without_l1()
+        layout = Layout(smooth)
+        x = starting_point(smooth, layout)
+        if x is None:
+            yield Result("failed", message="no point inside the losses' domain was found")
+            return
+        settings = [(layout, False)]
+        if self.shortcuts and sum(cone.rows * cone.spread.width for cone in program.cones) > MANY_CONE_ENTRIES:
+            settings.insert(0, (layout, True))
+        if len(layout.local) and layout.is_delicate and smooth.size <= MOST_DENSE_RETRY:
+            settings.append((Layout(smooth, eliminate=False), False))
+        for chosen, as_rows in settings:
+            yield _truncated(interior.solve(smooth, chosen, x, tol, deadline, cones_as_rows=as_rows), program)
+
+
+def _truncated(result: Result, program: Program) -> Result:
+    """Without what `without_l1` appended."""
+    if result.x is None or result.duals is None:
+        return result
+    duals = replace(result.duals, inequalities=result.duals.inequalities[: len(program.inequalities)])
+    return replace(result, x=result.x[: program.size], duals=duals)

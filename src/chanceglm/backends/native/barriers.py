@@ -1,0 +1,155 @@
+"""The slacks s and duals z of one batch in the interior-point method, and their steps.
+
+Each batch turns the linearised centring condition into z + dz = target - W^-2 ds, with ds = G dx + residual.
+So it adds G'W^-2 G to the Newton matrix and G'(target - W^-2 residual) to the right-hand side.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from chanceglm.backends.native.margins import Margins
+from chanceglm.backends.native.newton import NewtonSystem
+from chanceglm.program import Array, ConeBatch
+
+
+def _dot(left: Array, right: Array) -> Array:
+    return np.einsum("ij,ij->i", left, right)
+
+
+def _initial_slack(margins: Array) -> Array:
+    return np.maximum(np.abs(margins), 1.0)
+
+
+class RowBarrier:
+    """Linear rows; or cones taken as smooth rows, which is cheaper but fails at an apex."""
+
+    def __init__(self, margins: Margins, x: Array, mu: float) -> None:
+        self.margins = margins
+        self.s = _initial_slack(margins.evaluate(x)[0])
+        self.z = mu / self.s
+
+    def measure(self, x: Array) -> tuple[Array, float]:
+        """Finds the residual at x; gives G'z and s'z."""
+        values, self.norms = self.margins.evaluate(x)
+        self.x, self.residual = x, values - self.s
+        return self.margins.adjoint(x, self.norms, self.z), self.s @ self.z
+
+    def violation(self) -> float:
+        return -float((self.s + self.residual).min())
+
+    def add_to(self, system: NewtonSystem) -> None:
+        self.weights = self.z / self.s
+        self.jacobian = self.margins.linearise(self.x, self.norms, self.z, system.add)
+        system.add(self.jacobian, self.weights)
+
+    def aim(self, mu: float, correction: float) -> Array:
+        """Sets the target for s z = mu, with a share of the last step's second-order term."""
+        self.target = (mu - correction * self.ds * self.dz) / self.s if mu else 0.0
+        return self.jacobian.adjoint(self.target - self.weights * self.residual)
+
+    def follow(self, dx: Array) -> float:
+        """Sets the steps that go with dx; gives the inverse of the longest length that stays inside."""
+        self.ds = self.jacobian.linear(dx) + self.residual
+        self.dz = self.target - self.z - self.weights * self.ds
+        return -float(min((self.ds / self.s).min(), (self.dz / self.z).min()))
+
+    def gap_after(self, length: float) -> float:
+        return (self.s + length * self.ds) @ (self.z + length * self.dz)
+
+    def advance(self, length: float) -> None:
+        self.s, self.z = self.s + length * self.ds, self.z + length * self.dz
+        del self.jacobian
+
+    def dual_vectors(self) -> Array | None:
+        return None
+
+
+class ConeBarrier:
+    """Second-order cones under Nesterov-Todd scaling. A cone's point is (s, s1), and s1 = Sx + f is kept exact."""
+
+    def __init__(self, cones: ConeBatch, x: Array, mu: float) -> None:
+        self.bound, self.spread = cones.bound, cones.spread
+        s1 = self.spread.vectors(x)
+        norms = np.sqrt(_dot(s1, s1))
+        self.s = norms + np.maximum(_initial_slack(self.bound(x) - norms), 0.5 * norms)
+        self.z = mu / self.s
+        self.s1, self.z1 = s1, s1 * (-self.z / self.s)[:, None]
+
+    def measure(self, x: Array) -> tuple[Array, float]:
+        self.residual = self.bound(x) - self.s
+        self.norms = np.sqrt(_dot(self.s1, self.s1))
+        self.products = self.s * self.z + _dot(self.s1, self.z1)
+        return self.bound.adjoint(self.z) + self.spread.adjoint(self.z1), self.products.sum()
+
+    def violation(self) -> float:
+        return float((self.norms - self.s - self.residual).max())
+
+    def add_to(self, system: NewtonSystem) -> None:
+        """W^-2 = r (2 (v0, v)(v0, v)' - J), with J = diag(1, -I) and v0^2 - |v|^2 = 1."""
+        z_norms = np.sqrt(_dot(self.z1, self.z1))
+        self.s_det = np.maximum(self.s - self.norms, 1e-16 * self.s) * (self.s + self.norms)
+        self.z_det = np.maximum(self.z - z_norms, 1e-16 * self.z) * (self.z + z_norms)
+        s_root, z_root = np.sqrt(self.s_det), np.sqrt(self.z_det)
+        gamma = np.sqrt(2 + 2 * np.maximum(self.products / (s_root * z_root), 1.0))
+        self.v = self.z1 / (z_root * gamma)[:, None] - self.s1 / (s_root * gamma)[:, None]
+        squares = _dot(self.v, self.v)
+        self.v0, self.r, q = np.sqrt(1 + squares), z_root / s_root, 1 + 2 * squares
+        # With u = S'v and j = a + 2 v0 u / q, a cone adds r q jj' + r (S'S - 2 uu' / q).
+        tilt = 2 * self.v0 / q
+        tilted = self.spread.projected(self.v * tilt[:, None])
+        system.add(self.bound + tilted, self.r * q)
+        system.add(*self.spread.gram_rows(self.r))
+        system.add(tilted, -2 * self.r / (q * tilt**2))
+
+    def _rotated(self, head: Array, tail: Array, sign: float, scale: Array) -> tuple[Array, Array]:
+        """scale * W^-1 / sqrt(r) for sign 1, and scale * W sqrt(r) for sign -1."""
+        along = sign * _dot(self.v, tail)
+        mix = sign * (head + along / (1 + self.v0))
+        return scale * (self.v0 * head + along), scale[:, None] * (tail + mix[:, None] * self.v)
+
+    def aim(self, mu: float, correction: float) -> Array:
+        """The target is W^-1 (lambda \\ (mu e - correction * (W^-1 ds) o (W dz))), where lambda = W z."""
+        pull = self.r * self.residual
+        head, tail = -pull * (2 * self.v0**2 - 1), self.v * (-2 * pull * self.v0)[:, None]
+        self.target: tuple[Array, Array] | tuple[float, float] = (0.0, 0.0)
+        if mu:
+            root = np.sqrt(self.r)
+            l0, l1 = self._rotated(self.z, self.z1, -1.0, 1 / root)
+            a0, a1 = self._rotated(self.ds, self.ds1, 1.0, root * correction)
+            b0, b1 = self._rotated(self.dz, self.dz1, -1.0, 1 / root)
+            c0, c1 = mu - a0 * b0 - _dot(a1, b1), -(a0[:, None] * b1 + b0[:, None] * a1)
+            u0 = (l0 * c0 - _dot(l1, c1)) / np.sqrt(self.s_det * self.z_det)
+            self.target = self._rotated(u0, (c1 - u0[:, None] * l1) / l0[:, None], 1.0, root)
+            head, tail = head + self.target[0], tail + self.target[1]
+        return self.bound.adjoint(head) + self.spread.adjoint(tail)
+
+    def follow(self, dx: Array) -> float:
+        self.ds, self.ds1 = self.bound.linear(dx) + self.residual, self.spread.expand(self.spread.inner.linear(dx))
+        along = 2 * (self.v0 * self.ds + _dot(self.v, self.ds1))
+        self.dz = self.target[0] - self.z - self.r * (along * self.v0 - self.ds)
+        self.dz1 = self.target[1] - self.z1 - self.r[:, None] * (along[:, None] * self.v + self.ds1)
+        return max(
+            _inverse_step(self.s, self.s1, self.s_det, self.ds, self.ds1),
+            _inverse_step(self.z, self.z1, self.z_det, self.dz, self.dz1),
+        )
+
+    def gap_after(self, length: float) -> float:
+        cross = self.s @ self.dz + self.ds @ self.z + np.vdot(self.s1, self.dz1) + np.vdot(self.ds1, self.z1)
+        return self.products.sum() + length * cross + length**2 * (self.ds @ self.dz + np.vdot(self.ds1, self.dz1))
+
+    def advance(self, length: float) -> None:
+        self.s, self.s1 = self.s + length * self.ds, self.s1 + length * self.ds1
+        self.z, self.z1 = self.z + length * self.dz, self.z1 + length * self.dz1
+        del self.v, self.ds1, self.dz1, self.target
+
+    def dual_vectors(self) -> Array | None:
+        return self.z1
+
+
+def _inverse_step(head: Array, tail: Array, det: Array, d_head: Array, d_tail: Array) -> float:
+    """1 / the longest step that stays in the cones: the step's least eigenvalue once the point is mapped to (1, 0)."""
+    root = np.sqrt(det)
+    along = (head * d_head - _dot(tail, d_tail)) / root
+    across = d_tail - ((along + d_head) / (head + root))[:, None] * tail
+    return float(((np.sqrt(_dot(across, across)) - along) / root).max())

@@ -1,0 +1,133 @@
+"""Mehrotra's predictor-corrector method from an infeasible start, with the losses kept smooth."""
+
+from __future__ import annotations
+
+import time
+
+import numpy as np
+
+from chanceglm.backends.base import Result, Status
+from chanceglm.backends.native.barriers import ConeBarrier, RowBarrier
+from chanceglm.backends.native.layout import Layout
+from chanceglm.backends.native.margins import Margins
+from chanceglm.backends.native.newton import NewtonSystem
+from chanceglm.backends.native.smooth import Point, Smooth
+from chanceglm.program import Array, Duals, Program
+from chanceglm.program.optimality import objective_floor, reach
+
+MOST_ITERATIONS = 200
+PATIENCE = 15  # iterations without progress before giving up
+TO_BOUNDARY = 0.99
+AIM = 3e-3  # of the tolerance, so that the point is close to the optimum as well as the objective
+
+
+def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: float, *, cones_as_rows: bool) -> Result:
+    """Minimise a program that has no l1 term, from a point inside its losses' domain."""
+    smooth, floor = Smooth(program), objective_floor(program)
+    point = smooth.evaluate(x)
+    gradient = smooth.gradient(point)
+    count = sum(batch.rows for batch in Margins.of(program))
+    mu = _objective_scale(program, point) / max(count, 1)
+    barriers: list[RowBarrier | ConeBarrier] = [RowBarrier(Margins(rows), x, mu) for rows in program.inequalities]
+    for cone in program.cones:
+        barriers.append(
+            RowBarrier(Margins(cone.bound, cone.spread), x, mu) if cones_as_rows else ConeBarrier(cone, x, mu)
+        )
+    y, ends = np.zeros(sum(rows.rows for rows in program.equalities)), np.cumsum([r.rows for r in program.equalities])
+    best, best_error, status, progress = Result("failed"), np.inf, "failed", Progress()
+    method = "interior point, cones as smooth rows" if cones_as_rows and program.cones else "interior point"
+    for iteration in range(MOST_ITERATIONS):
+        x, equality_duals = point.x, np.split(y, ends[:-1]) if len(y) else []
+        residual, gap, unpaid, violation = gradient.copy(), 0.0, 0.0, 0.0
+        for barrier in barriers:
+            pull, product = barrier.measure(x)
+            residual -= pull
+            gap, unpaid = gap + product, unpaid + barrier.z @ np.abs(barrier.residual)
+            violation = max(violation, barrier.violation())
+        misses = np.concatenate([x[:0], *(rows(x) for rows in program.equalities)])
+        for rows, duals in zip(program.equalities, equality_duals, strict=True):
+            residual -= rows.adjoint(duals)
+        violation, unpaid = max(violation, np.abs(misses).max(initial=0.0)), unpaid + np.abs(y) @ np.abs(misses)
+        # Each error is in units of what the verifier allows.
+        allowed, stray = tol * max(abs(point.value), floor), np.abs(residual) @ reach(x)
+        infeasibility = violation / (0.03 * tol * max(np.abs(x).max(), 0.1))
+        error = max((gap + unpaid + stray) / allowed, infeasibility)
+        if not np.isfinite(error):
+            break
+        if error < best_error:
+            best, best_error = Result("failed", x, _duals(program, barriers, equality_duals), method=method), error
+        if max((gap + unpaid) / allowed, infeasibility / 10) <= AIM and stray <= 0.1 * allowed:
+            break
+        if time.perf_counter() > deadline:
+            status = "time_limit"
+            break
+        if progress.has_stalled((gap + unpaid, stray, violation), 3 if best_error < 0.3 else PATIENCE):
+            break
+
+        system = NewtonSystem(layout, program.equalities)
+        system.add_diagonal(program.ridge)
+        for loss, second in zip(program.losses, point.seconds, strict=True):
+            system.add_loss(loss, second)
+        for barrier in barriers:
+            barrier.add_to(system)
+        if not system.factor():
+            break
+        target, correction = 0.0, 0.0
+        for is_corrector in (False, True) if count else (True,):
+            right = sum((barrier.aim(target, correction) for barrier in barriers), -gradient)
+            dx, next_y = system.solve(right, -misses)
+            inverse = max([1e-30, *(barrier.follow(dx) for barrier in barriers)])
+            if not is_corrector:
+                length = min(1.0, 1 / inverse)
+                shrink = max(sum(barrier.gap_after(length) for barrier in barriers) / gap, 0.0)
+                target = max(min(shrink, 1.0) ** 3 * gap, 0.1 * AIM * allowed) / count
+                correction = min(1.0, 10 * length)  # a short predictor step says little about curvature
+        del system
+        moved = _damped_step(smooth, point, gradient, dx, min(1.0, TO_BOUNDARY / inverse), dx @ right - next_y @ misses)
+        if moved is None:
+            break
+        point, length = moved
+        gradient, y = smooth.gradient(point), y + length * (next_y - y)
+        for barrier in barriers:
+            barrier.advance(length)
+    outcome: Status = "optimal" if best_error < 1 else "time_limit" if status == "time_limit" else "failed"
+    message = "" if outcome == "optimal" else f"stopped at {best_error:.2g} times the tolerance"
+    return Result(outcome, best.x, best.duals, iteration, message, method)
+
+
+class Progress:
+    """Counts the iterations since any of several errors last reached a clear new low."""
+
+    def __init__(self) -> None:
+        self.lows, self.idle = np.full(3, np.inf), 0
+
+    def has_stalled(self, errors: tuple[float, float, float], patience: int) -> bool:
+        lower = np.array(errors) < 0.7 * self.lows
+        self.lows, self.idle = np.where(lower, errors, self.lows), 0 if lower.any() else self.idle + 1
+        return self.idle >= patience
+
+
+def _objective_scale(program: Program, point: Point) -> float:
+    """About how much the objective moves when every variable moves by 1."""
+    losses = sum(np.abs(part).sum() for part in (*point.firsts, *point.seconds))
+    return float(np.abs(program.linear).sum() + program.ridge.sum() + losses) or 1.0
+
+
+def _damped_step(
+    smooth: Smooth, point: Point, gradient: Array, dx: Array, length: float, curvature: float
+) -> tuple[Point, float] | None:
+    """Halve the step until the losses rise above their tangent by no more than the Newton matrix foresaw."""
+    slope = gradient @ dx
+    while length > 1e-12:
+        moved = smooth.evaluate(point.x + length * dx)
+        excess = moved.value - point.value - length * slope
+        if not smooth.losses or excess <= 0.9 * length * abs(curvature) + 1e-12 * (abs(point.value) + abs(slope)):
+            return moved, length
+        length /= 2
+    return None
+
+
+def _duals(program: Program, barriers: list[RowBarrier | ConeBarrier], equalities: list[Array]) -> Duals:
+    linear, conic = barriers[: len(program.inequalities)], barriers[len(program.inequalities) :]
+    vectors = tuple(found for barrier in conic if (found := barrier.dual_vectors()) is not None)
+    return Duals(tuple(b.z for b in linear), tuple(equalities), tuple(b.z for b in conic), vectors or None)

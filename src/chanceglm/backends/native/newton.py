@@ -1,0 +1,192 @@
+"""The Newton system H dx - E'y = r, E dx = e, where H is a sum of weighted Gram matrices.
+
+Local variables are eliminated, which leaves a dense matrix in the shared ones. Equalities and long rows
+stay out of both blocks as a border, brought in by a small Schur complement.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg.lapack import dgetrf, dgetrs, dpotrs
+from scipy.sparse.linalg import splu
+
+from chanceglm.backends.native.layout import Layout, LocalPart
+from chanceglm.backends.native.quadratic import cholesky
+from chanceglm.program import AffineMap, Array, Loss
+from chanceglm.program.affine import scale_sparse_rows
+from chanceglm.program.limits import require_memory
+
+
+class NewtonSystem:
+    def __init__(self, layout: Layout, equalities: Sequence[AffineMap]) -> None:
+        self.layout = layout
+        self.dense = np.zeros((len(layout.shared), len(layout.shared)))
+        self.diagonal = np.zeros(len(layout.local))
+        self.sparse: sp.csr_array | None = None
+        #: Terms on both kinds of variable.
+        self.coupled: list[tuple[AffineMap, LocalPart, Array]] = []
+        #: Border rows B with [[H, B'], [B, -signs]]; an equality's sign is 0.
+        require_memory(32 * layout.size * sum(rows.rows for rows in equalities), "the dense form of the equalities")
+        self.border = [rows.to_dense() for rows in equalities]
+        self.signs = [np.zeros(rows.rows) for rows in equalities]
+        self.equality_count = sum(rows.rows for rows in equalities)
+
+    def add_diagonal(self, diagonal: Array) -> None:
+        self.dense.ravel()[:: len(self.dense) + 1] += diagonal[self.layout.shared]
+        self.diagonal += diagonal[self.layout.local]
+
+    def add_loss(self, loss: Loss, second: Array) -> None:
+        if second.ndim == 1:
+            self.add(loss.predictors[0], second)
+        else:
+            loss.remapped(lambda rows: self.layout.split(rows)[0]).add_hessian(self.dense, second)
+
+    def add(self, rows: AffineMap, weights: Array) -> None:
+        """H += A' diag(weights) A."""
+        shared, local = self.layout.split(rows)
+        if local is None:
+            shared.add_gram(self.dense, weights)
+            return
+        if len(local.long):
+            self.border.append(rows.take(local.long).to_dense() * np.sqrt(np.abs(weights[local.long]))[:, None])
+            self.signs.append(np.where(weights[local.long] < 0, -1.0, 1.0))
+            if len(local.long) == len(weights):
+                return
+            weights = weights.copy()
+            weights[local.long] = 0.0
+        if len(shared.columns) or shared.sparse is not None:
+            self.coupled.append((shared, local, weights))
+        else:
+            self._add_local(local, weights)
+
+    def _add_local(self, local: LocalPart, weights: Array) -> None:
+        matrix = local.matrix
+        if local.single is not None:
+            self.diagonal += np.bincount(matrix.indices, weights[local.single] * matrix.data**2, len(self.diagonal))
+        else:
+            gram = (scale_sparse_rows(matrix, weights).T @ matrix).tocsr()
+            self.sparse = gram if self.sparse is None else self.sparse + gram
+
+    def factor(self) -> bool:
+        """Whether the factorisation succeeded."""
+        try:
+            self.reduced = self._eliminate_locals()
+        except RuntimeError:  # an exactly singular sparse block
+            return False
+        self.rows = np.concatenate(self.border) if self.border else np.zeros((0, self.layout.size))
+        # Adding c E'E changes no solution, and gives curvature to what only the equalities hold in place.
+        self.stiffness = np.zeros(len(self.rows))
+        damped = self.reduced
+        if self.border and len(damped):
+            typical = np.median(damped.diagonal()) or damped.diagonal().max() or 1.0
+            self.stiffness[: self.equality_count] = typical
+            self.stiffness[self.rows[:, self.layout.local].any(axis=1)] = 0.0
+            on_shared = self.rows[:, self.layout.shared]
+            damped = damped + (on_shared.T * self.stiffness) @ on_shared
+            damped.ravel()[:: len(damped) + 1] += np.where(
+                damped.diagonal() > 0, 0.0, 1e-9 * (on_shared**2).sum(axis=0)
+            )
+        factor = cholesky(damped) if len(damped) else damped
+        if factor is None:
+            return False
+        self.triangle = factor
+        if self.border:
+            self.solved_rows = self._solve_inner(self.rows.T)
+            schur = self.rows @ self.solved_rows + np.diag(np.concatenate(self.signs))
+            self.balance = (np.abs(schur.diagonal()) + 1e-150) ** -0.5
+            self.schur = dgetrf(schur * np.outer(self.balance, self.balance) + 1e-13 * np.eye(len(schur)))[:2]
+        return True
+
+    def _eliminate_locals(self) -> Array:
+        """H_ss - H_sl H_ll^-1 H_ls."""
+        if self.sparse is None and len(self.coupled) == 1 and self.coupled[0][1].is_distinct:
+            # One variable to a row: eliminating it only changes that row's weight, with no cancellation.
+            shared, local, weights = self.coupled[0]
+            others = self.diagonal[local.matrix.indices]
+            self._add_local(local, weights)
+            self.solve_local = self._local_solver()
+            effective = weights.copy()
+            effective[local.single] *= others / self.diagonal[local.matrix.indices]
+            shared.add_gram(self.dense, effective)
+            return self.dense
+        coupling = None
+        for shared, local, weights in self.coupled:
+            shared.add_gram(self.dense, weights)
+            self._add_local(local, weights)
+            mix = scale_sparse_rows(local.matrix, weights).T
+            sparse = None if shared.sparse is None else (mix @ shared.sparse).tocsr()
+            part = AffineMap(shared.size, shared.columns, mix @ shared.dense, sparse, np.zeros(len(self.diagonal)))
+            coupling = part if coupling is None else coupling + part
+        self.solve_local = self._local_solver()
+        if coupling is not None and self.sparse is None:
+            coupling.add_gram(self.dense, -1 / self.diagonal)
+        elif coupling is not None:
+            require_memory(24 * coupling.rows * coupling.size, "the dense coupling of the row variables")
+            block = coupling.to_dense()
+            self.dense -= block.T @ self.solve_local(block)
+        return self.dense
+
+    def _local_solver(self) -> Callable[[Array], Array]:
+        if self.sparse is None:
+            diagonal = self.diagonal = np.where(self.diagonal != 0, self.diagonal, 1e-30)
+            return lambda right: (right.T / diagonal).T
+        total = self.sparse.diagonal() + self.diagonal
+        block = self.sparse + sp.diags_array(self.diagonal + 1e-14 * np.abs(total) + 1e-30)
+        return splu(
+            block.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+        ).solve
+
+    def _to_shared(self, local_values: Array) -> Array:
+        """H_sl @ values, for a vector or the columns of a matrix."""
+        if local_values.ndim == 2:
+            return np.column_stack([self._to_shared(column) for column in local_values.T])
+        parts = (shared.adjoint(w * (local.matrix @ local_values)) for shared, local, w in self.coupled)
+        return sum(parts, np.zeros(len(self.dense)))
+
+    def _to_local(self, shared_values: Array) -> Array:
+        parts = (local.matrix.T @ (w * shared.linear(shared_values).T).T for shared, local, w in self.coupled)
+        return sum(parts, np.zeros((len(self.diagonal), *shared_values.shape[1:])))
+
+    def _solve_inner(self, right: Array) -> Array:
+        """The solve without the border."""
+        layout = self.layout
+        if not len(layout.local):
+            return dpotrs(self.triangle, right)[0]
+        solution, on_local = np.empty(right.shape), right[layout.local]
+        if len(layout.shared):
+            on_shared = right[layout.shared] - self._to_shared(self.solve_local(on_local))
+            solution[layout.shared] = on_shared = dpotrs(self.triangle, on_shared)[0]
+            on_local = on_local - self._to_local(on_shared)
+        solution[layout.local] = self.solve_local(on_local)
+        return solution
+
+    def _apply_inner(self, dx: Array) -> Array:
+        """H dx without the border, from the block factorisation."""
+        layout, product = self.layout, np.empty(len(dx))
+        on_shared, on_local = dx[layout.shared], dx[layout.local]
+        product[layout.shared] = self.reduced @ on_shared
+        if len(on_local):
+            total = self._to_local(on_shared) + self.diagonal * on_local
+            product[layout.local] = total = total if self.sparse is None else total + self.sparse @ on_local
+            product[layout.shared] += self._to_shared(self.solve_local(total))
+        return product
+
+    def solve(self, right: Array, equality_right: Array) -> tuple[Array, Array]:
+        """dx and y."""
+        if not self.border:
+            return self._solve_inner(right), equality_right
+        signs, targets = np.concatenate(self.signs), np.pad(equality_right, (0, len(self.rows) - len(equality_right)))
+        dx, extra, top, bottom = np.zeros(len(right)), np.zeros(len(self.rows)), right, targets
+        for refinement in range(3):
+            if refinement:
+                top, bottom = (
+                    right - self._apply_inner(dx) - extra @ self.rows,
+                    targets - self.rows @ dx + signs * extra,
+                )
+            free = self._solve_inner(top + (self.stiffness * bottom) @ self.rows)
+            more = self.balance * dgetrs(*self.schur, self.balance * (self.rows @ free - bottom))[0]
+            dx, extra = dx + free - self.solved_rows @ more, extra + more
+        return dx, -extra[: self.equality_count]

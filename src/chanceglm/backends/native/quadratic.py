@@ -1,0 +1,54 @@
+"""Small dense quadratic programs, by least-distance programming."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtrs
+from scipy.optimize import nnls
+
+from chanceglm.program import Array
+
+
+def cholesky(matrix: Array, damping: float = 1e-13) -> Array | None:
+    """Upper R with R'R = matrix plus a multiple of its diagonal: `damping`, raised until the factor exists."""
+    diagonal = np.abs(matrix.diagonal())
+    diagonal = np.maximum(diagonal, 1e-30 * diagonal.max(initial=0.0) or 1.0)
+    while damping < 1.0:
+        damped = matrix.copy()
+        damped.ravel()[:: len(matrix) + 1] += damping * diagonal
+        factor, failed = dpotrf(damped.T, overwrite_a=True)
+        if not failed and np.isfinite(factor[-1:, -1:]).all():
+            return factor
+        damping *= 100
+    return None
+
+
+def solve_quadratic(factor: Array, gradient: Array, rows: Array, slacks: Array) -> tuple[Array, Array] | None:
+    """The d minimising gradient'd + |factor d|^2 / 2 with rows @ d + slacks >= 0, and the multipliers.
+
+    With y = R d + R^-T g this is: minimise |y| subject to G y >= h, for G = rows R^-1. Its multipliers are
+    u / (1 - h'u), where u >= 0 brings [G'; h'] u nearest to (0, 1). None means that the rows conflict.
+    """
+    pull = dtrtrs(factor, gradient, trans=1)[0]
+    multipliers = np.zeros(len(slacks))
+    if len(slacks):
+        system = np.empty((len(pull) + 1, len(slacks)))
+        normals = system[:-1] = dtrtrs(factor, rows.T, trans=1)[0]
+        system[-1] = pull @ normals - slacks
+        lengths = np.sqrt(np.einsum("ij,ij->j", normals, normals))
+        lengths[lengths == 0] = 1.0
+        system /= lengths
+        distance = system[-1].max()
+        if distance > 0:
+            system[-1] /= distance
+            target = np.zeros(len(system))
+            target[-1] = 1.0
+            try:
+                weights, residual = nnls(system, target, maxiter=10 * len(slacks) + 50)
+            except (RuntimeError, ValueError):
+                return None
+            if residual < 1e-6:
+                return None
+            multipliers = weights * (distance / (1 - system[-1] @ weights)) / lengths
+            pull = pull - normals @ multipliers
+    return -dtrtrs(factor, pull)[0], multipliers

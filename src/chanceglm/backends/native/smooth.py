@@ -1,0 +1,118 @@
+"""The smooth part of an objective, with its derivatives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from chanceglm.backends.native.margins import Accumulator, Margins
+from chanceglm.program import AffineMap, Array, Loss, Program
+
+CHUNK_ROWS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class MarginLoss:
+    """A loss of eta = offset + slope * margin(x) that falls as the margin grows, and so is convex in x."""
+
+    loss: Loss
+    margins: Margins
+    slope: Array
+    offset: Array
+
+    def take(self, rows: slice) -> MarginLoss:
+        return MarginLoss(self.loss.take(rows), self.margins.take(rows), self.slope[rows], self.offset[rows])
+
+    def at_mean(self) -> Loss:
+        """The loss without the norms."""
+        predictor = self.margins.bound.scaled(self.slope)
+        return replace(self.loss, predictors=(predictor.with_offset(predictor.offset + self.offset),))
+
+
+@dataclass(eq=False)
+class Point:
+    """x with what evaluating there has found; `gradient` fills in the derivatives in eta."""
+
+    x: Array
+    value: float
+    etas: list[Array]
+    norms: list[Array]
+    firsts: list[Array]
+    seconds: list[Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth:
+    """A program whose objective also has the `folded` losses. The l1 term is left to the caller."""
+
+    program: Program
+    folded: tuple[MarginLoss, ...] = ()
+
+    @property
+    def losses(self) -> tuple[Loss, ...]:
+        return (*self.program.losses, *(term.loss for term in self.folded)) if self.folded else self.program.losses
+
+    def evaluate(self, x: Array) -> Point:
+        program = self.program
+        etas, norms = [loss.eta(x) for loss in program.losses], []
+        for term in self.folded:
+            margins, norm = term.margins.evaluate(x)
+            etas.append(term.offset + term.slope * margins)
+            norms.append(norm)
+        value = program.constant + (program.linear + 0.5 * program.ridge * x) @ x
+        for loss, eta in zip(self.losses, etas, strict=True):
+            low, high = loss.function.domain
+            inside = (low == -np.inf or eta.min() > low) and (high == np.inf or eta.max() < high)
+            value += loss.total(eta) if inside else np.inf
+        return Point(x, value, etas, norms, [], [])
+
+    def gradient(self, point: Point) -> Array:
+        derivatives = [loss.derivatives(eta) for loss, eta in zip(self.losses, point.etas, strict=True)]
+        point.firsts, point.seconds = [pair[0] for pair in derivatives], [pair[1] for pair in derivatives]
+        total = self.program.linear + self.program.ridge * point.x
+        for loss, first in zip(self.program.losses, point.firsts, strict=False):
+            total += loss.adjoint(first)
+        for term, norms, z in zip(self.folded, point.norms, self.folded_duals(point), strict=True):
+            total -= term.margins.adjoint(point.x, norms, z)
+        return total
+
+    def folded_duals(self, point: Point) -> list[Array]:
+        """How fast each folded loss falls with its margin: the multiplier of the row that it was folded from."""
+        firsts = point.firsts[len(self.program.losses) :]
+        return [np.maximum(-term.slope * first, 0.0) for term, first in zip(self.folded, firsts, strict=True)]
+
+    def hessian(self, point: Point, columns: Array | None) -> Array:
+        """The dense Hessian in x[columns], or in all of x."""
+        ridge = self.program.ridge
+        total = np.diag(ridge if columns is None else ridge[columns])
+        add = accumulator(total, columns)
+        for loss, second in zip(self.program.losses, point.seconds, strict=False):
+            (loss if columns is None else loss.remapped(lambda rows: rows.restricted(columns))).add_hessian(
+                total, second
+            )
+        seconds = point.seconds[len(self.program.losses) :]
+        for term, norms, z, second in zip(self.folded, point.norms, self.folded_duals(point), seconds, strict=True):
+            weights = second * term.slope**2
+            for first in range(0, len(z), CHUNK_ROWS):
+                rows = slice(first, first + CHUNK_ROWS)
+                add(term.margins.take(rows).linearise(point.x, norms[rows], z[rows], add), weights[rows])
+        return total
+
+    def sampled(self, step: int) -> Smooth:
+        """An estimate of the objective from one row in `step` of each long loss."""
+
+        def thinned(loss: Loss) -> Loss:
+            return replace(loss, y=loss.y.copy(), weights=loss.weights * step)
+
+        rows = slice(None, None, step)
+        losses = tuple(thinned(loss.take(rows)) if loss.rows > 100 * step else loss for loss in self.program.losses)
+        folded = tuple(replace(part := term.take(rows), loss=thinned(part.loss)) for term in self.folded)
+        return Smooth(replace(self.program, losses=losses), folded)
+
+
+def accumulator(total: Array, columns: Array | None) -> Accumulator:
+    def add(rows: AffineMap, weights: Array) -> None:
+        (rows if columns is None else rows.restricted(columns)).add_gram(total, weights)
+
+    return add

@@ -1,0 +1,85 @@
+"""Starting points: one step of weighted least squares from each loss's own guess at eta."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg.lapack import dpotrs
+
+from chanceglm.backends.native import interior
+from chanceglm.backends.native.layout import Layout
+from chanceglm.backends.native.newton import NewtonSystem
+from chanceglm.backends.native.quadratic import cholesky
+from chanceglm.backends.native.smooth import Point, Smooth
+from chanceglm.program import AffineMap, Array, Loss, Program
+
+
+def _working_response(loss: Loss) -> tuple[Array, Array]:
+    """Weights h and pulls p such that the least-squares step solves A' diag(h) A x = A'p."""
+    guess = loss.function.start(loss.y)
+    first, second = loss.derivatives(guess)
+    return second, second * (guess - loss.predictors[0].offset) - first
+
+
+def least_squares_start(smooth: Smooth) -> Point | None:
+    """For the working-set method, with the l1 columns at zero."""
+    program = smooth.program
+    free = np.flatnonzero(program.l1 == 0)
+    normal, right = np.diag(program.ridge[free]), np.zeros(len(free))
+    for loss in (*program.losses, *(term.at_mean() for term in smooth.folded)):
+        if len(loss.predictors) == 1 and len(free):
+            rows = loss.predictors[0] if len(free) == program.size else loss.predictors[0].restricted(free)
+            weights, pulls = _working_response(loss)
+            rows.add_gram(normal, weights)
+            right += rows.adjoint(pulls)
+    x = np.zeros(program.size)
+    if right.any() and (factor := cholesky(normal, 1e-10)) is not None:
+        x[free] = dpotrs(factor, right)[0]
+    return _inside_domain(smooth, x)
+
+
+def starting_point(program: Program, layout: Layout) -> Array | None:
+    """For the interior-point method."""
+    x, losses = np.zeros(program.size), [loss for loss in program.losses if len(loss.predictors) == 1]
+    if losses:
+        system, right = NewtonSystem(layout, ()), np.zeros(program.size)
+        system.add_diagonal(program.ridge + 1e-6 * program.objective_unit / max(loss.rows for loss in losses))
+        for loss in losses:
+            weights, pulls = _working_response(loss)
+            system.add(loss.predictors[0], weights)
+            right += loss.predictors[0].adjoint(pulls)
+        if system.factor():
+            x = system.solve(right, np.zeros(0))[0]
+    point = _inside_domain(Smooth(program), x)
+    return None if point is None else point.x
+
+
+def _inside_domain(smooth: Smooth, x: Array) -> Point | None:
+    """x if the losses are finite there, else the first such point on the way to a safe one."""
+    point = smooth.evaluate(x)
+    if np.isfinite(point.value):
+        return point
+    safe = _deep_inside(smooth.program)
+    for share in (0.5, 0.1, 0.0):
+        point = smooth.evaluate(safe + share * np.nan_to_num(x - safe))
+        if np.isfinite(point.value):
+            return point
+    return None
+
+
+def _deep_inside(program: Program) -> Array:
+    """A point that keeps every eta as far inside its domain as it can, up to 1."""
+    size = program.size + 1
+    depth, walls = AffineMap.picking(size, np.array([size - 1]), -1.0), []
+    for loss in program.losses:
+        for sign, end in zip((1.0, -1.0), loss.function.domain, strict=True):
+            for rows in loss.predictors if np.isfinite(end) else ():
+                inside = rows.with_offset(rows.offset - end).scaled(np.full(loss.rows, sign)).widened(size)
+                walls.append(inside + depth.take(np.zeros(loss.rows, dtype=np.intp)))
+    if not walls:
+        return np.zeros(program.size)
+    deepest = Program.minimising(depth.adjoint(np.ones(1)))
+    deepest = replace(deepest, ridge=np.full(size, 1e-6), inequalities=(*walls, depth.with_offset(np.ones(1))))
+    x = interior.solve(deepest, Layout(deepest), np.zeros(size), 1e-4, np.inf, cones_as_rows=False).x
+    return np.zeros(program.size) if x is None else x[:-1]

@@ -1,0 +1,159 @@
+"""Convex atoms, as terms of the objective or under an upper bound."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from chanceglm.compiler.builder import Builder, Evaluator, Guarantee, Origin, Rewrite, weakest
+from chanceglm.compiler.deviations import bound_std
+from chanceglm.compiler.one_sided import law_of
+from chanceglm.compiler.scenarios import bound_tail_mean, is_empirical
+from chanceglm.language.blocks import Pick
+from chanceglm.language.convex import L1, Abs, Atom, Convex, Norm, SumSquares
+from chanceglm.language.expressions import Expression, Values, concatenate, fixed
+from chanceglm.language.losses import LossTerm
+from chanceglm.language.noise import Deviation
+from chanceglm.language.probability import TailMean
+from chanceglm.program import Array, Squares
+
+
+def minimise_atom(builder: Builder, factor: float, atom: Atom) -> Evaluator:
+    """Add factor * atom to the objective; the result gives the atom's value."""
+    if isinstance(atom, Abs):
+        atom = L1(atom.argument.flat(), np.ones(1))
+    if isinstance(atom, L1 | SumSquares) and _add_separable(builder, factor, atom):
+        return lambda values: direct_value(atom, values)
+    if isinstance(atom, SumSquares):
+        rows = atom.argument.size
+        builder.losses.append((Squares(), np.zeros(rows), np.full(rows, 2.0 * factor), [atom.argument]))
+    elif isinstance(atom, LossTerm) and atom.family.pieces(atom.y[:1]) is None:
+        _add_smooth_loss(builder, factor, atom)
+    else:
+        bound, value, _ = _epigraph(builder, atom, Origin.of_objective(1))
+        builder.linear.append(bound.scaled(factor))
+        return value
+    return lambda values: direct_value(atom, values)
+
+
+def rewrite_bounded(builder: Builder, function: Convex, origin: Origin) -> Rewrite:
+    """function <= 0."""
+    rest = function.affine.flat()
+    if np.isinf(rest.constant).any():
+        raise ValueError("the bound on a convex function must be finite")
+    (factor, last), others = function.atoms[-1] if function.atoms else (1.0, None), function.atoms[:-1]
+    direct = last is not None and last.shape == function.shape and not isinstance(last, L1 | LossTerm)
+    terms: list[tuple[float, Atom, Evaluator, Guarantee]] = []
+    total = rest
+    for weight, atom in others if direct else function.atoms:
+        bound, value, guarantee = _epigraph(builder, atom, origin.auxiliary(np.arange(1)))
+        total = total + bound.broadcast(function.shape).flat().scaled(weight)
+        terms.append((weight, atom, value, guarantee))
+    if direct and last is not None:
+        terms.append((factor, last, *_bound(builder, last, total.scaled(-1 / factor), origin.times(1 / factor))))
+    else:
+        builder.nonnegative(-total, origin)
+
+    def slack(values: Values) -> Array:
+        parts = (weight * np.reshape(value(values), atom.shape) for weight, atom, value, _ in terms)
+        return -np.ravel(sum(parts, rest.evaluate(values).reshape(function.shape)))
+
+    method = " + ".join(str(atom).partition("(")[0] for _, atom in function.atoms) + " bound"
+    return Rewrite(weakest(["exact", *(term[3] for term in terms)]), method, slack)
+
+
+def direct_value(atom: Atom, values: Values) -> Array:
+    """The value of an atom whose argument is not random."""
+    argument = atom.argument.evaluate(values)
+    if isinstance(atom, LossTerm):
+        counted = slice(None) if atom.weights.all() else atom.weights > 0
+        eta = np.clip(argument.reshape(atom.argument.shape)[counted], *atom.family.domain)
+        with np.errstate(all="ignore"):
+            return atom.weights[counted] @ atom.family.value(atom.y[counted], eta)
+    if isinstance(atom, Norm):
+        return np.linalg.norm(argument.reshape(atom.argument.shape), axis=-1)
+    if isinstance(atom, L1):
+        return atom.weights @ np.abs(argument)
+    return argument @ argument if isinstance(atom, SumSquares) else np.abs(argument)
+
+
+def _add_separable(builder: Builder, factor: float, atom: L1 | SumSquares) -> bool:
+    """A penalty on entries of a variable becomes a weight on each."""
+    argument = builder.substitution.applied(atom.argument)
+    if len(argument.terms) != 1 or argument.constant.any():
+        return False
+    variable, block = argument.terms[0]
+    if not isinstance(block, Pick):
+        return False
+    if isinstance(atom, L1):
+        builder.l1.append((variable, block.index, factor * atom.weights * np.abs(block.scale)))
+    else:
+        builder.ridge.append((variable, block.index, 2.0 * factor * block.scale**2))
+    return True
+
+
+def _add_smooth_loss(builder: Builder, factor: float, term: LossTerm) -> None:
+    eta, family = term.argument, term.family
+    assert isinstance(eta, Expression)
+    predictors = [eta[:, k] for k in range(eta.shape[1])] if family.multivariate else [eta]
+    y, weights = term.y, factor * term.weights
+    if not weights.all():
+        rows = np.flatnonzero(weights)
+        y, weights, predictors = y[rows], weights[rows], [predictor.gathered(rows) for predictor in predictors]
+    builder.losses.append((Squares() if family.quadratic else family, y, weights, predictors))
+    for sign, end in zip((1.0, -1.0), family.domain, strict=True):
+        for predictor in predictors if np.isfinite(end) else ():
+            builder.nonnegative((predictor - end).scaled(sign), Origin.of_objective(len(y)))
+
+
+def _epigraph(builder: Builder, atom: Atom, owner: Origin) -> tuple[Expression, Evaluator, Guarantee]:
+    """An affine bound on the atom that can be brought down to equality. `owner` has the one slot it belongs to."""
+    if not isinstance(atom, L1 | LossTerm):
+        bound = builder.auxiliary(atom.shape)
+        return bound, *_bound(builder, atom, bound.flat(), owner.auxiliary(np.zeros(bound.size, dtype=np.intp)))
+    if isinstance(atom, L1):
+        pieces = [(-np.ones(atom.argument.size), 0.0), (np.ones(atom.argument.size), 0.0)]
+    elif atom.risks is not None or (pieces := atom.family.pieces(atom.y)) is None:
+        raise ValueError(f"the {atom} can be minimised but not bounded; add a multiple of it to the objective")
+    rows = np.flatnonzero(atom.weights)
+    eta, weights = atom.argument.gathered(rows), atom.weights[rows]
+    assert isinstance(eta, Expression)
+    lines = [[np.broadcast_to(part, atom.weights.shape)[rows] for part in piece] for piece in pieces]
+    (slope, intercept), others = lines[0], lines[1:]
+    # max(first, others) = first + max(0, others - first); dividing by the slope keeps the new variable in eta's units.
+    steepness = np.max([np.abs(other - slope) for other, _ in others], axis=0)
+    steepness[steepness == 0] = 1.0
+    rises = [eta.scaled((a - slope) / steepness) + fixed((b - intercept) / steepness) for a, b in others]
+    excess = builder.positive_part(rises, owner.auxiliary(np.zeros(len(rows), dtype=np.intp)))
+    total = excess.premultiplied(weights * steepness) + weights @ intercept
+    if slope.any():
+        total += eta.premultiplied(weights * slope)
+    return total, lambda values: direct_value(atom, values), "exact"
+
+
+def _bound(builder: Builder, atom: Atom, upper: Expression, origin: Origin) -> tuple[Evaluator, Guarantee]:
+    """atom <= upper, entry by entry."""
+    if isinstance(atom, TailMean):
+        return _bound_cvar(builder, atom, upper, origin)
+    argument, ones = atom.argument, np.ones(upper.size)
+    if isinstance(atom, Abs) or (isinstance(atom, Norm) and argument.ndim == 2):
+        norms = Deviation(ones, argument)
+    else:
+        if isinstance(atom, SumSquares) and not upper.terms:
+            radius = np.sign(upper.constant) * np.sqrt(np.abs(upper.constant))
+            upper, origin = fixed(radius), origin.times(0.5 / max(radius[0], 1e-150))
+        elif isinstance(atom, SumSquares):  # |e|^2 <= t  is  |(2e, t - 1)| <= t + 1
+            argument, upper, origin = concatenate([2 * argument, upper - 1]), upper + 1, origin.times(np.nan)
+        norms = Deviation(ones, argument, scales=np.ones((1, argument.size)))
+    bound_std(builder, [norms], ones, upper, origin)
+    return lambda values: direct_value(atom, values), "exact"
+
+
+def _bound_cvar(builder: Builder, atom: TailMean, upper: Expression, origin: Origin) -> tuple[Evaluator, Guarantee]:
+    quantity = atom.argument
+    if is_empirical(quantity):
+        return bound_tail_mean(builder, quantity, atom.risks, upper, origin), "sample-based"
+    law, is_exact = law_of(quantity)
+    multipliers = law.tail_mean(atom.risks)
+    bound_std(builder, quantity.deviations, multipliers, upper - quantity.mean.flat(), origin)
+    guarantee: Guarantee = "exact" if is_exact else "conservative"
+    return lambda values: quantity.mean.evaluate(values) + multipliers * quantity.std(values), guarantee

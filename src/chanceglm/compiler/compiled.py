@@ -1,0 +1,84 @@
+"""A Program together with the way back to what the user declared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from chanceglm.compiler.builder import Origin, Rewrite
+from chanceglm.compiler.scaling import Scaling
+from chanceglm.language.constraints import Constraint
+from chanceglm.language.expressions import Expression, Values, Variable
+from chanceglm.program import Array, Duals, Program
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A constraint, its rewrite and its rows' slots. An implied one belongs to a loss at a level."""
+
+    name: str
+    constraint: Constraint
+    rewrite: Rewrite
+    slots: slice
+    is_implied: bool = False
+    is_substituted: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """`origins` and `row_lengths` follow the program's inequalities, equalities and cones, in that order."""
+
+    program: Program
+    variables: tuple[Variable, ...]
+    declared: tuple[Declared, ...]
+    objective: Callable[[Values], float]
+    ranges: dict[int, slice]
+    definitions: dict[int, Expression]
+    scaling: Scaling
+    origins: list[Origin]
+    row_lengths: list[Array]
+
+    @property
+    def slot_count(self) -> int:
+        return self.declared[-1].slots.stop if self.declared else 1
+
+    def values(self, x: Array) -> dict[int, Array]:
+        """Every variable's entries in the user's units, by key, at a point of the program."""
+        unscaled = self.scaling.unscaled(x)
+        values = {key: unscaled[entries] for key, entries in self.ranges.items()}
+        return values | {key: definition.evaluate(values) for key, definition in self.definitions.items()}
+
+    def direction(self, v: Array) -> dict[int, Array]:
+        """How `values` moves along a direction of the program."""
+        values = self.values(v)
+        return values | {key: values[key] - definition.constant for key, definition in self.definitions.items()}
+
+    def point(self, values: Values) -> Array:
+        """The program's point for these values; a variable that has none is at zero."""
+        x = np.zeros(len(self.scaling.scale))
+        for key, entries in self.ranges.items():
+            x[entries] = values.get(key, 0.0)
+        return self.scaling.scaled(x)
+
+    def multipliers(self, duals: Duals) -> Array:
+        """Per slot, how fast the optimum falls as that row is relaxed."""
+        total = np.zeros(self.slot_count)
+        for origin, z in zip(self.origins, (*duals.inequalities, *duals.equalities, *duals.cones), strict=True):
+            total += np.bincount(origin.slots, z * origin.gain, len(total))
+        return total
+
+    def units(self, size: float) -> Array:
+        """Per slot, how far its slack can move when the program's variables move by `size`.
+
+        A cone under a positive constant has that constant as its unit instead, however small.
+        """
+        units = np.zeros(self.slot_count)
+        bounds = [None] * (len(self.origins) - len(self.program.cones)) + [cone.bound for cone in self.program.cones]
+        for origin, lengths, bound in zip(self.origins, self.row_lengths, bounds, strict=True):
+            reach = lengths * size
+            if bound is not None and not len(bound.columns) and bound.sparse is None:
+                reach = np.where(bound.offset > 0, bound.offset, size)
+            np.maximum.at(units, origin.slots, np.divide(reach, origin.gain, out=reach * 0, where=origin.gain > 0))
+        return np.where(units > 0, units, size)

@@ -1,0 +1,87 @@
+"""Bounds on a standard deviation, written as cones with as little repetition as its structure allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from chanceglm.compiler.builder import Builder, Origin
+from chanceglm.language.expressions import Expression, concatenate, fixed
+from chanceglm.language.noise import Deviation
+from chanceglm.program import Array
+
+
+def bound_std(builder: Builder, parts: list[Deviation], multipliers: Array, upper: Expression, origin: Origin) -> None:
+    """multipliers * std <= upper, row by row. Multipliers are non-negative unless the std is constant."""
+    if not multipliers.any() or not any(part.inner.terms for part in parts):
+        builder.nonnegative(upper - multipliers * _constant_std(parts), origin)
+        return
+    deviation = _joined(builder, parts, origin)
+    deviation = replace(deviation, multipliers=deviation.multipliers * multipliers)
+    if deviation.is_shared and upper.size > 1:
+        _bound_shared(builder, deviation, upper, origin)
+    elif deviation.scales is None and deviation.factors is None and deviation.inner.size == upper.size:
+        signed = deviation.inner.flat().scaled(deviation.multipliers)  # the norm of one number
+        builder.nonnegative(upper - signed, origin)
+        builder.nonnegative(upper + signed, origin)
+    else:
+        builder.cones.append((upper, deviation, origin))
+
+
+def std_bound(builder: Builder, parts: list[Deviation], origin: Origin) -> Expression:
+    """An affine s >= std for each row, which can be brought down to equality."""
+    if not any(part.inner.terms for part in parts):
+        return fixed(_constant_std(parts))
+    deviation = _joined(builder, parts, origin)
+    if deviation.is_shared:
+        shared = builder.auxiliary(())
+        builder.cones.append((shared, replace(deviation, multipliers=np.ones(1)), origin.auxiliary(np.arange(1))))
+        return shared * deviation.multipliers
+    bound = builder.auxiliary((len(deviation.multipliers),))
+    builder.cones.append((bound, deviation, origin.auxiliary()))
+    return bound
+
+
+def side_by_side(columns: list[Expression]) -> Deviation:
+    """The norm of each row of the matrix with these columns."""
+    stacked = concatenate(columns).reshape(len(columns), -1).T
+    return Deviation(np.ones(stacked.shape[0]), stacked)
+
+
+def std_function(parts: list[Deviation]) -> Callable[..., Array]:
+    """The standard deviation as a function of the values of the parts' inner expressions."""
+    return lambda *inners: reduce(np.hypot, (part.at(inner) for part, inner in zip(parts, inners, strict=True)))
+
+
+def _constant_std(parts: list[Deviation]) -> Array:
+    return std_function(parts)(*(part.inner.constant for part in parts))
+
+
+def _bound_shared(builder: Builder, deviation: Deviation, upper: Expression, origin: Origin) -> None:
+    multipliers = deviation.multipliers
+    if upper.terms or not multipliers.all():  # one cone and n linear rows
+        builder.nonnegative(upper - std_bound(builder, [deviation], origin), origin)
+        return
+    tightest = np.argmin(upper.constant / multipliers, keepdims=True)  # the other cones follow from this one
+    single = replace(deviation, multipliers=multipliers[tightest])
+    builder.cones.append((upper.gathered(tightest), single, origin.take(tightest)))
+
+
+def _joined(builder: Builder, parts: list[Deviation], origin: Origin) -> Deviation:
+    """One norm whose square is the sum of the independent parts' squares."""
+    if len(parts) == 1:
+        return parts[0]
+    parts = [part if part.inner.terms else _as_diagonal(part) for part in parts]
+    scales = [part.scales * part.multipliers[:, None] for part in parts if part.scales is not None]
+    if len(scales) < len(parts):
+        return side_by_side([std_bound(builder, [part], origin) for part in parts])
+    joined = np.hstack(scales)
+    joined = joined[:1] if (joined == joined[0]).all() else joined
+    return Deviation(np.ones(len(scales[0])), concatenate([part.inner for part in parts]), scales=joined)
+
+
+def _as_diagonal(part: Deviation) -> Deviation:
+    return Deviation(_constant_std([part]), fixed(np.ones(1)), scales=np.ones((1, 1)))

@@ -1,0 +1,190 @@
+"""From expressions in variables to affine maps of one vector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from chanceglm.compiler.builder import Builder, Origin
+from chanceglm.language.blocks import Block, Pick
+from chanceglm.language.expressions import Expression, Variable
+from chanceglm.language.noise import Deviation
+from chanceglm.program import (
+    AffineMap,
+    Array,
+    ConeBatch,
+    DenseSpread,
+    DiagonalSpread,
+    Loss,
+    NonconvexRows,
+    Program,
+    Spread,
+    StackedSpread,
+)
+from chanceglm.program.affine import NO_COLUMNS
+
+SMALL_BLOCK = 1 << 16  # entries up to which a block is cheaper dense than sparse
+FEW_ROWS = 4  # batches this short come from a user's loop, and are merged
+
+
+class Lowering:
+    """Gives each variable its range of x: the user's first, then the auxiliary ones."""
+
+    def __init__(self, builder: Builder, variables: Iterable[Variable]) -> None:
+        self.builder, self.starts, self.size = builder, {}, 0
+        for variable in (*variables, *builder.auxiliaries):
+            if variable.key not in builder.substitution.definitions:
+                self.starts[variable.key] = self.size
+                self.size += variable.size
+        self.user_size = self.size - sum(variable.size for variable in builder.auxiliaries)
+        self._maps: dict[int, tuple[Expression, AffineMap]] = {}
+        self._dense_keys = self._find_dense_keys()
+
+    def _find_dense_keys(self) -> set[int]:
+        """The coefficients: variables that meet dense data anyway, so that picking them needs no sparse matrix."""
+        builder = self.builder
+        expressions = [
+            *(predictor for *_, predictors in builder.losses for predictor in predictors),
+            *(batch[0] for batch in (*builder.inequalities, *builder.equalities, *builder.cones)),
+        ]
+        keys = {
+            variable.key
+            for expression in expressions
+            for variable, block in builder.substitution.applied(expression).terms
+            if not isinstance(block, Pick) and isinstance(block.matrix, np.ndarray) and len(block.matrix) > 1
+        }
+        for _, deviation, _ in builder.cones:
+            if deviation.scales is not None or deviation.factors is not None:
+                keys.update(variable.key for variable, _ in builder.substitution.applied(deviation.inner).terms)
+        return keys.difference(variable.key for variable in builder.auxiliaries)
+
+    def map(self, expression: Expression) -> AffineMap:
+        if id(expression) not in self._maps:
+            self._maps[id(expression)] = expression, self._lowered(self.builder.substitution.applied(expression))
+        return self._maps[id(expression)][1]
+
+    def _lowered(self, expression: Expression) -> AffineMap:
+        rows, dense_blocks, sparse = expression.size, [], None
+        for variable, block in expression.terms:
+            index, matrix = self._matrix(variable, block, rows)
+            columns = index + self.starts[variable.key]
+            if isinstance(matrix, np.ndarray):
+                dense_blocks.append((columns, matrix))
+            else:
+                part = sp.csr_array((matrix.data, columns[matrix.indices], matrix.indptr), shape=(rows, self.size))
+                sparse = part if sparse is None else sparse + part
+        if sparse is not None and not sparse.data.all():
+            sparse = sparse.copy()
+            sparse.eliminate_zeros()
+        return AffineMap(self.size, *_side_by_side(dense_blocks, rows), sparse, expression.constant)
+
+    def _matrix(self, variable: Variable, block: Block, rows: int) -> tuple[Array, Any]:
+        """The entries of the variable that the block uses, and its matrix on them."""
+        if not isinstance(block, Pick):
+            compact = block.compact()
+            return compact.index[:, 0], compact.matrix if isinstance(
+                compact.matrix, np.ndarray
+            ) else compact.matrix.tocsr()
+        if variable.size == 1 or (rows > 1 and block.index[0] == block.index[-1] and not np.ptp(block.index)):
+            return block.index[:1], block.scale[:, None]
+        if variable.key in self._dense_keys and rows * variable.size <= SMALL_BLOCK:
+            matrix = np.zeros((rows, variable.size))
+            matrix[np.arange(rows), block.index] = block.scale
+            return np.arange(variable.size), matrix
+        return np.arange(variable.size), sp.csr_array(
+            (block.scale, block.index, np.arange(rows + 1)), (rows, variable.size)
+        )
+
+    def _spread(self, deviation: Deviation) -> Spread:
+        inner, multipliers = self.map(deviation.inner), deviation.multipliers
+        if deviation.scales is not None:
+            return DiagonalSpread(deviation.scales * multipliers[:, None], inner)
+        if deviation.factors is not None:
+            return DenseSpread(deviation.factors, multipliers, inner)
+        return StackedSpread(inner.rows // len(multipliers), inner).scaled(multipliers)
+
+    def _weights(self, penalties: list[tuple[Variable, Array, Array]]) -> Array:
+        total = np.zeros(self.size)
+        for variable, index, weights in penalties:
+            np.add.at(total, self.starts[variable.key] + index, weights)
+        return total
+
+    def program(self) -> tuple[Program, list[Origin]]:
+        """The program, and the origins of its inequalities, equalities and cones in that order."""
+        builder = self.builder
+        linear, constant = np.zeros(self.size), 0.0
+        for expression in builder.linear:
+            constant += float(builder.substitution.applied(expression).constant[0])
+            if expression.terms:
+                linear += self.map(expression).adjoint(np.ones(1))
+        inequalities = _merged_rows([(self.map(rows), origin) for rows, origin in builder.inequalities])
+        equalities = _merged_rows([(self.map(rows), origin) for rows, origin in builder.equalities])
+        cones = _merged_cones([(ConeBatch(self.map(b), self._spread(d)), origin) for b, d, origin in builder.cones])
+        program = Program(
+            linear,
+            self._weights(builder.ridge),
+            self._weights(builder.l1),
+            constant,
+            tuple(Loss(function, y, w, tuple(map(self.map, etas))) for function, y, w, etas in builder.losses),
+            tuple(rows for rows, _ in inequalities),
+            tuple(rows for rows, _ in equalities),
+            tuple(cone for cone, _ in cones),
+            tuple(NonconvexRows(f, tuple(map(self.map, maps)), reason) for f, maps, reason in builder.nonconvex),
+        )
+        return program, [origin for _, origin in (*inequalities, *equalities, *cones)]
+
+
+def _side_by_side(blocks: list[tuple[Array, Array]], rows: int) -> tuple[Array, Array]:
+    """The sum of dense blocks, each on its own increasing columns."""
+    if len(blocks) < 2:
+        return blocks[0] if blocks else (NO_COLUMNS, np.zeros((rows, 0)))
+    blocks.sort(key=lambda block: block[0][0])
+    listed = np.concatenate([columns for columns, _ in blocks])
+    if (listed[1:] > listed[:-1]).all():
+        return listed, np.concatenate([matrix for _, matrix in blocks], axis=1)
+    union = np.unique(listed)
+    total = np.zeros((rows, len(union)))
+    for columns, matrix in blocks:
+        at = np.searchsorted(union, columns)
+        total[:, slice(at[0], at[-1] + 1) if at[-1] - at[0] == len(at) - 1 else at] += matrix
+    return union, total
+
+
+def _joined_origin(origins: list[Origin]) -> Origin:
+    return Origin(np.concatenate([o.slots for o in origins]), np.concatenate([o.gain for o in origins]))
+
+
+def _merged_rows(batches: list[tuple[AffineMap, Origin]]) -> list[tuple[AffineMap, Origin]]:
+    def is_short(rows: AffineMap, origin: Origin) -> bool:
+        return rows.rows <= (64 if rows.sparse is None else FEW_ROWS) and bool(origin.slots[0])
+
+    short = [batch for batch in batches if is_short(*batch)]
+    if len(short) < 2:
+        return batches
+    merged = AffineMap.stack([rows for rows, _ in short]), _joined_origin([origin for _, origin in short])
+    return [*(batch for batch in batches if not is_short(*batch)), merged]
+
+
+def _merged_cones(batches: list[tuple[ConeBatch, Origin]]) -> list[tuple[ConeBatch, Origin]]:
+    alike: dict[object, list[tuple[ConeBatch, Origin]]] = {}
+    for k, (cone, origin) in enumerate(batches):
+        mergeable = cone.rows <= FEW_ROWS and not isinstance(cone.spread, StackedSpread)
+        alike.setdefault((cone.spread.structure, id(cone.spread.inner)) if mergeable else k, []).append((cone, origin))
+    return [group[0] if len(group) == 1 else _joined_cones(group) for group in alike.values()]
+
+
+def _joined_cones(group: list[tuple[ConeBatch, Origin]]) -> tuple[ConeBatch, Origin]:
+    spreads: list[Any] = [cone.spread for cone, _ in group]
+    spread: Spread
+    if isinstance(spreads[0], DiagonalSpread):
+        spread = DiagonalSpread(np.concatenate([part.scales for part in spreads]), spreads[0].inner)
+    else:
+        width = max(part.width for part in spreads)
+        factors = [np.pad(part.factors, ((0, 0), (0, width - part.width), (0, 0))) for part in spreads]
+        multipliers = np.concatenate([part.multipliers for part in spreads])
+        spread = DenseSpread(np.concatenate(factors), multipliers, spreads[0].inner)
+    bound = AffineMap.stack([cone.bound for cone, _ in group])
+    return ConeBatch(bound, spread), _joined_origin([origin for _, origin in group])

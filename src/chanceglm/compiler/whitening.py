@@ -1,0 +1,79 @@
+"""Dense columns made orthogonal, so that a shifted or repeated column does a solver no harm."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+from scipy.linalg.lapack import dpotrf, dtrtrs
+
+from chanceglm.program import Array
+
+WELL_CONDITIONED = 1e-2  # the least share of a column's mean square that the others may leave unexplained
+CHOLESKY_LIMIT = 1e-9  # below this share the Gram matrix has too few digits left
+ALIASED = 1e-12  # a column is a combination of others if they leave less of its length than this
+MOST_PIVOTS = 1000
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """Coefficients = matrix @ new coefficients, in the `pivots` rows; any other one is only multiplied by `stretch`.
+
+    The new columns `aliased` are zero.
+    """
+
+    pivots: Array
+    matrix: Array
+    stretch: Array
+    aliased: Array
+
+
+def whiten(design: Array, free: Array, penalty: Array) -> Whitening | None:
+    """For columns of unit mean square: the `free` ones become orthonormal and the others orthogonal to them.
+
+    Only free coefficients are mixed, so penalties stay separable; `penalty` is the share of a column's mean
+    square that stands for its penalty. None means that the design is well conditioned as it is.
+    """
+    pivots, others = np.flatnonzero(free), np.flatnonzero(~free)
+    if not 0 < len(pivots) <= MOST_PIVOTS or len(free) < 2:
+        return None
+    products = (design[:, pivots] if len(others) else design).T @ design / len(design)
+    triangle, failed = dpotrf(products[:, pivots])
+    least = 0.0 if failed else triangle.diagonal().min() ** 2
+    aliased = pivots[:0]
+    if least > CHOLESKY_LIMIT:
+        projections = dtrtrs(triangle, products[:, others], trans=1)[0] if len(others) else products[:, :0]
+        if least > WELL_CONDITIONED and (np.einsum("ij,ij->j", projections, projections) < 1 - WELL_CONDITIONED).all():
+            return None
+    else:
+        pivots, aliased, triangle = _independent_columns(design, pivots)
+        others = np.concatenate([others, aliased])
+        projections = solve_triangular(triangle, design[:, pivots].T @ design[:, others] / len(design), trans="T")
+    slopes = solve_triangular(triangle, projections)
+    residuals = design[:, others] - design[:, pivots] @ slopes
+    for _ in range(2 if len(aliased) else 0):  # refinement recovers the digits that the normal equations lose
+        slopes += solve_triangular(
+            triangle, solve_triangular(triangle, design[:, pivots].T @ residuals / len(design), trans="T")
+        )
+        residuals = design[:, others] - design[:, pivots] @ slopes
+    remaining = np.einsum("ij,ij->j", residuals, residuals) / len(design) + penalty[others]
+    stretch = np.ones(len(free))
+    stretch[others] = np.where(remaining > ALIASED**2, remaining, 1.0) ** -0.5
+    stretch[aliased] = 1.0
+    is_aliased = np.isin(others, aliased)
+    slopes[:, is_aliased] *= np.abs(slopes[:, is_aliased]) > 1e-10
+    matrix = np.zeros((len(pivots), len(free)))
+    matrix[:, pivots] = solve_triangular(triangle, np.eye(len(pivots)))
+    matrix[:, others] = -slopes * stretch[others]
+    return Whitening(pivots, matrix, stretch, aliased)
+
+
+def _independent_columns(design: Array, columns: Array) -> tuple[Array, Array, Array]:
+    """A largest independent set of the columns, the rest, and the triangular factor of that set."""
+    factor = np.linalg.qr(design[:, columns], mode="r") / np.sqrt(len(design))
+    # Of equally long columns the last and then the earliest are kept, so an intercept stays and a repeat goes.
+    preference = 1 - 1e-9 * ((np.arange(len(columns)) + 1) % len(columns))
+    triangle, order = qr(factor * preference, mode="r", pivoting=True)
+    rank = int(np.count_nonzero(np.abs(triangle.diagonal()) > ALIASED))
+    return columns[order[:rank]], columns[order[rank:]], triangle[:rank, :rank] / preference[order[:rank]]

@@ -1,0 +1,45 @@
+"""Stochastic logistic regression as a Problem."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from chanceglm.families import Binomial
+from chanceglm.language.expressions import Variable
+from chanceglm.language.inputs import numbers, per_row, probabilities, require
+from chanceglm.language.laws import Normal
+from chanceglm.language.probability import Prob
+from chanceglm.model.problem import Problem
+
+
+class SLRProblem(Problem):
+    """The logistic loss at the groups' means, with P(|(x_i - mean_i)'w| <= alpha_i) >= beta_i for each group.
+
+    x_i is normal with means[i] and covs[i], and `labels` lie in [0, 1]. `alpha` and `beta` are numbers or one per
+    group. No intercept is added: for one, append a column of ones with no variance. `means` may also be a
+    `Normal` with a row per group, with `covs=None`, which saves factoring the covariances again.
+    """
+
+    def __init__(self, means: Any, covs: Any, labels: Any, alpha: Any, beta: Any, *, weights: Any = None) -> None:
+        x = means if isinstance(means, Normal) and covs is None else _groups(means, covs)
+        y, widths = numbers(labels, "labels"), per_row(numbers(alpha, "alpha"), x.count, "alpha")
+        if y.shape != (x.count,):
+            raise ValueError(f"labels must have one value per group ({x.count}), but has shape {y.shape}")
+        require((y >= 0) & (y <= 1), "labels", "in [0, 1]", y)
+        require(widths >= 0, "alpha", "non-negative", widths)
+        levels = per_row(probabilities(beta, "beta"), x.count, "beta")
+        self.x, self.w = x, Variable(x.width, name="w", labels=getattr(means, "columns", None))
+        band = Prob(abs(x.noise @ self.w) <= widths, name="band") >= levels
+        super().__init__(Binomial().loss(y, self.w.premultiplied(x.mean), weights=weights), [band])
+
+
+def _groups(means: Any, covs: Any) -> Normal:
+    if np.ndim(means) != 2:
+        raise ValueError(f"means must be (groups, features), but has shape {np.shape(means)}")
+    try:
+        return Normal(means, cov=covs)
+    except ValueError as error:  # in this class's words
+        name, _, rest = str(error).partition(" ")
+        raise ValueError(f"{name}s {rest}" if name in ("mean", "cov") else str(error)) from None

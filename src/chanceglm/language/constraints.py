@@ -1,0 +1,67 @@
+"""Constraints as declared. The compiler turns each kind into rows and cones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+
+from chanceglm.language import expressions
+from chanceglm.language.inputs import require
+from chanceglm.program import Array
+
+if TYPE_CHECKING:
+    from chanceglm.language.convex import Convex
+    from chanceglm.language.events import Event
+    from chanceglm.language.expressions import Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    name: str | None = field(default=None, kw_only=True)
+
+    def named(self, name: str) -> Self:
+        """The same constraint, under the name that tables and errors will show."""
+        return replace(self, name=str(name))
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "a constraint has no truth value, so a chain such as 0 <= w <= 1 would lose a bound; "
+            "write two constraints, or cg.between(0, w, 1)"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Constraint):
+    """slack >= 0, or slack == 0. An infinite bound leaves an infinite slack."""
+
+    slack: Expression
+    is_equality: bool = False
+
+    @classmethod
+    def ordering(cls, lower: Any, upper: Any) -> Linear:
+        low, high = (expressions.affine(side, "the bound", infinite=True) for side in (lower, upper))
+        slack = high - low
+        require(slack.constant > -np.inf, "the room under the bound", "finite or +inf", slack.constant)
+        return cls(slack)
+
+
+@dataclass(frozen=True, eq=False)
+class Bounded(Constraint):
+    """A convex function is at most zero."""
+
+    function: Convex
+
+
+@dataclass(frozen=True, eq=False)
+class Chance(Constraint):
+    """Each row of an event fails with probability at most `risks`; for several events, one array each.
+
+    A joint constraint keeps the risk of the whole in `joint_risk`, and the rows' shares of it in `risks`.
+    """
+
+    events: tuple[Event, ...]
+    risks: tuple[Array, ...]
+    method: str | None = None
+    joint_risk: float | None = None

@@ -1,0 +1,148 @@
+"""Convex functions: sums of non-negative multiples of atoms, plus an affine part. Objectives are made of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+
+import numpy as np
+
+from chanceglm.language import constraints, expressions
+from chanceglm.language.inputs import numbers, row_weights
+from chanceglm.language.operand import Operand
+from chanceglm.program import Array
+
+if TYPE_CHECKING:
+    from chanceglm.language.expressions import Expression, Shape
+
+
+class Atom:
+    """A convex function of `argument`."""
+
+    argument: Any
+    label: ClassVar[str]
+
+    @property
+    def shape(self) -> Shape:
+        return ()
+
+    def __str__(self) -> str:
+        return f"{self.label}({self.argument.names})"
+
+
+@dataclass(frozen=True, eq=False)
+class Abs(Atom):
+    label = "abs"
+    argument: Expression
+
+    @property
+    def shape(self) -> Shape:
+        return self.argument.shape
+
+
+@dataclass(frozen=True, eq=False)
+class L1(Atom):
+    label = "l1"
+    argument: Expression
+    weights: Array
+
+
+@dataclass(frozen=True, eq=False)
+class SumSquares(Atom):
+    label = "sum_squares"
+    argument: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Norm(Atom):
+    """The Euclidean norm of a vector, or of each row of a matrix."""
+
+    label = "norm"
+    argument: Expression
+
+    @property
+    def shape(self) -> Shape:
+        return self.argument.shape[:-1]
+
+
+class Convex(Operand):
+    """affine + the sum of factor * atom, with positive factors."""
+
+    rank = 3
+
+    def __init__(self, atoms: tuple[tuple[float, Atom], ...], affine: Expression) -> None:
+        self.atoms, self.affine = atoms, affine
+
+    @classmethod
+    def of(cls, atom: Atom) -> Convex:
+        return cls(((1.0, atom),), expressions.fixed(np.zeros(atom.shape)))
+
+    @property
+    def shape(self) -> Shape:
+        return self.affine.shape
+
+    def __add__(self, other: Any) -> Convex:
+        if isinstance(other, Convex):
+            return Convex(self.atoms + other.atoms, self.affine + other.affine)
+        return Convex(self.atoms, self.affine + expressions.affine(other, "a term added to a convex function"))
+
+    def __mul__(self, other: Any) -> Convex:
+        if isinstance(other, Operand):
+            raise TypeError("a loss or penalty can be multiplied only by a non-negative number")
+        factor = numbers(other, "the multiple of a loss or penalty")
+        if factor.size != 1:
+            raise ValueError("the multiple of a loss or penalty must be one number; per row, use weights=")
+        if factor.item() < 0:
+            raise ValueError(
+                f"the multiple of a loss, penalty or norm must be non-negative, but is {factor.item():g}: "
+                "its negative is not convex. A Problem is always minimised, so add the term instead"
+            )
+        atoms = tuple((own * factor.item(), atom) for own, atom in self.atoms if factor.item())
+        return Convex(atoms, self.affine.scaled(factor.item()))
+
+    def __le__(self, other: Any) -> constraints.Constraint:
+        if isinstance(other, Convex):
+            self.__ge__(other)
+        return constraints.Bounded(self - other)
+
+    def __ge__(self, other: Any) -> NoReturn:
+        raise ValueError(
+            "a lower bound on a norm, absolute value, loss or CVaR is not convex; only `<=` would work. "
+            "For the lower tail of e, write cg.CVaR(-e, p) <= -bound"
+        )
+
+    def __eq__(self, other: Any) -> NoReturn:
+        self.__ge__(other)
+
+    def __lt__(self, other: Any) -> NoReturn:
+        expressions.refuse_strict()
+
+    __gt__ = __lt__
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __repr__(self) -> str:
+        parts = [f"{factor:g} * {atom!s}" if factor != 1 else str(atom) for factor, atom in self.atoms]
+        if self.affine.terms or self.affine.constant.any() or not parts:
+            parts.append(f"affine({self.affine.names})" if self.affine.terms else "constant")
+        return " + ".join(parts)
+
+
+def l1(expression: Any, weights: Any = None) -> Convex:
+    """The sum of the entries' absolute values, each times its weight."""
+    argument = expressions.affine(expression, "the argument of l1").flat()
+    return Convex.of(L1(argument, row_weights(weights, argument.size)))
+
+
+def sum_squares(expression: Any) -> Convex:
+    """The sum of the entries' squares."""
+    return Convex.of(SumSquares(expressions.affine(expression, "the argument of sum_squares").flat()))
+
+
+def norm(expression: Any, *, axis: int | None = None) -> Convex:
+    """The Euclidean norm of all the entries, or of a matrix along one axis."""
+    argument = expressions.affine(expression, "the argument of norm")
+    if axis is None or argument.ndim < 2:
+        return Convex.of(Norm(argument.flat()))
+    return Convex.of(Norm(argument.gathered(np.moveaxis(argument.positions(), axis, -1))))

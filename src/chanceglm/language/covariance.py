@@ -1,0 +1,84 @@
+"""Covariances: estimated by group, checked, and factored once as F'F."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg.lapack import dpstrf
+
+from chanceglm.program import Array
+from chanceglm.program.cones import reciprocal
+
+ROUNDING = 1e-8  # how far a correlation may stray from symmetric or semi-definite
+
+
+def factor_covariances(covariances: Array, name: str) -> Array:
+    """Factors F of shape `(rows, rank, d)` with F'F = covariance, for a `(rows, d, d)` stack."""
+    variances = covariances.diagonal(axis1=1, axis2=2)
+    sds = np.sqrt(np.maximum(variances, 0.0))
+    _require_symmetric(covariances, sds, name)
+    try:
+        factors = np.linalg.cholesky(covariances, upper=True)
+        if (factors.diagonal(axis1=1, axis2=2) > 1e-6 * sds).all():
+            return factors
+    except np.linalg.LinAlgError:
+        pass
+    # Singular: pivoted Cholesky, on correlations so that the rank does not depend on units.
+    inverse = reciprocal(sds)
+    correlations = covariances * inverse[:, :, None] * inverse[:, None, :]
+    factors, largest_rank = np.zeros_like(covariances), 1
+    for factor, correlation in zip(factors, correlations, strict=True):
+        triangle, order, rank, _ = dpstrf(correlation, tol=1e-14 * len(correlation))
+        factor[:rank, order - 1] = np.triu(triangle[:rank])
+        largest_rank = max(largest_rank, rank)
+    factors = factors[:, :largest_rank]
+    unexplained = np.abs(correlations - factors.transpose(0, 2, 1) @ factors).max(axis=(1, 2))
+    # A column without variance can have no covariance, beyond the rounding of the largest variance.
+    stray = np.abs(covariances * (sds == 0)[:, :, None]).max(axis=(1, 2)) > 1e-14 * variances.max(axis=1).clip(0)
+    if (indefinite := stray | (unexplained > ROUNDING)).any():
+        row = int(np.argmax(indefinite))
+        raise ValueError(
+            f"{name} must be positive semi-definite, but is indefinite{_which(row, covariances)}: "
+            f"its smallest eigenvalue is {np.linalg.eigvalsh(covariances[row])[0]:.3g}"
+        )
+    return factors * sds[:, None, :]
+
+
+def _which(row: int, covariances: Array) -> str:
+    return f" for row {row}" if len(covariances) > 1 else ""
+
+
+def _require_symmetric(covariances: Array, sds: Array, name: str) -> None:
+    transposed = covariances.transpose(0, 2, 1)
+    # Symmetric matrices act alike from either side; only a failed probe pays for the entry-wise comparison.
+    probe = (reciprocal(sds) * np.cos(np.arange(sds.shape[1]) ** 1.5))[:, :, None]
+    if (np.abs(covariances @ probe - transposed @ probe)[:, :, 0] <= 1e-4 * ROUNDING * sds).all():
+        return
+    uneven = np.abs(covariances - transposed) > ROUNDING * sds[:, :, None] * sds[:, None, :]
+    if uneven.any():
+        row, i, j = np.argwhere(uneven)[0]
+        raise ValueError(
+            f"{name} must be symmetric, but entries ({i}, {j}) and ({j}, {i}) differ{_which(row, covariances)}"
+        )
+
+
+def group_members(codes: Array, count: int) -> list[Array]:
+    """The row numbers of each group."""
+    order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(codes, minlength=count))[:-1])
+
+
+def group_moments(rows: Array, codes: Array, count: int, weights: Array | None, ddof: int) -> tuple[Array, Array]:
+    """Each group's mean and covariance. A weight counts as that many copies of its row."""
+    means, covariances = np.empty((count, rows.shape[1])), np.empty((count, rows.shape[1], rows.shape[1]))
+    for group, members in enumerate(group_members(codes, count)):
+        counts = np.ones(len(members)) if weights is None else weights[members]
+        # Measured from a member, a column that is constant in the group has exactly no variance.
+        origin = rows[members[np.argmax(counts)]]
+        centred = rows[members]
+        centred -= origin
+        shift = counts @ centred / counts.sum()
+        centred -= shift
+        if weights is not None:
+            centred *= np.sqrt(counts)[:, None]
+        means[group], covariances[group] = origin + shift, centred.T @ centred / (counts.sum() - ddof)
+    return means, covariances

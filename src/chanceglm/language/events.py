@@ -1,0 +1,141 @@
+"""Events: a random quantity lies within bounds that are affine in the variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from chanceglm.language.constraints import Constraint, Linear
+from chanceglm.language.expressions import Expression, affine, common_shape, concatenate, fixed
+from chanceglm.language.inputs import numbers, require
+from chanceglm.language.operand import Operand
+from chanceglm.program import Array
+
+
+class Statement:
+    """Something that happens or not, and so belongs inside Prob."""
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "an event has no truth value, so a chain such as lo <= e <= hi would lose a bound; "
+            "write cg.between(lo, e, hi), or cg.joint(...) for several events"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Event(Statement):
+    """lower <= quantity <= upper in each row, or with `outside` the opposite. A missing bound is infinite.
+
+    The quantity is a random expression or a response. `strict` matters only to a response with whole values.
+    """
+
+    quantity: Any
+    lower: Expression
+    upper: Expression
+    strict: bool = False
+    outside: bool = False
+
+    @classmethod
+    def of(cls, lower: Any, quantity: Any, upper: Any, *, strict: bool = False) -> Event:
+        low, high = affine(lower, "the lower bound", infinite=True), affine(upper, "the upper bound", infinite=True)
+        require(low.constant < np.inf, "the lower bound", "below +inf", low.constant)
+        require(high.constant > -np.inf, "the upper bound", "above -inf", high.constant)
+        shape = common_shape(quantity.shape, low.shape, high.shape)
+        return cls(quantity.broadcast(shape), low.broadcast(shape).flat(), high.broadcast(shape).flat(), strict)
+
+    @property
+    def size(self) -> int:
+        return self.lower.size
+
+    def take(self, rows: Array) -> Event:
+        if len(rows) == self.size:
+            return self
+        return Event(self.quantity.gathered(rows), self.lower.gathered(rows), self.upper.gathered(rows), self.strict)
+
+    def complement(self) -> Event:
+        infinite = fixed(np.full(self.size, np.inf))
+        if not self.outside and np.isinf(self.lower.constant).all():
+            return Event(self.quantity, self.upper, infinite, not self.strict)
+        if not self.outside and np.isinf(self.upper.constant).all():
+            return Event(self.quantity, -infinite, self.lower, not self.strict)
+        return replace(self, outside=not self.outside)
+
+
+@dataclass(frozen=True, eq=False)
+class Joint(Statement):
+    """Every row of every event holds at once. `shares` says how the risk is split between the events."""
+
+    events: tuple[Event, ...]
+    shares: Array
+
+
+class Comparable(Operand):
+    """A random quantity: comparing it gives an event."""
+
+    def compared(self, other: Any, *, below: bool, strict: bool) -> Event:
+        return Event.of(-np.inf, self, other, strict=strict) if below else Event.of(other, self, np.inf, strict=strict)
+
+    def __le__(self, other: Any) -> Event:
+        return self.compared(other, below=True, strict=False)
+
+    def __lt__(self, other: Any) -> Event:
+        return self.compared(other, below=True, strict=True)
+
+    def __ge__(self, other: Any) -> Event:
+        return self.compared(other, below=False, strict=False)
+
+    def __gt__(self, other: Any) -> Event:
+        return self.compared(other, below=False, strict=True)
+
+
+class Magnitude(Comparable):
+    """abs(e) for a random e."""
+
+    rank = 2
+
+    def __init__(self, quantity: Any) -> None:
+        self.quantity = quantity
+
+    def compared(self, other: Any, *, below: bool, strict: bool) -> Event:
+        half_width = affine(other, "the bound on abs(...)", infinite=True)
+        band = Event.of(-half_width, self.quantity, half_width, strict=strict == below)
+        return band if below else replace(band, outside=True)
+
+    def __repr__(self) -> str:
+        return f"abs({self.quantity!r})"
+
+
+def between(lower: Any, quantity: Any, upper: Any) -> Any:
+    """lower <= quantity <= upper: an event if the quantity is random, else a linear constraint."""
+    if hasattr(quantity, "random"):
+        return Event.of(lower, quantity.random(), upper)
+    middle = affine(quantity, "the middle argument of between")
+    return Linear(concatenate([Linear.ordering(lower, middle).slack, Linear.ordering(middle, upper).slack]))
+
+
+def require_event(event: Any, where: str) -> None:
+    if isinstance(event, Constraint):
+        raise TypeError(f"the event in {where} has nothing random in it; use it as a constraint on its own")
+    if not isinstance(event, Statement):
+        raise TypeError(f"{where} takes an event such as x @ w <= c, not {event!r}")
+
+
+def joint(*events: Any, shares: Any = None) -> Joint:
+    """Every row of every event holds at once.
+
+    The allowed risk is split equally over all the rows, or between the events in proportion to `shares`.
+    """
+    if len(events) == 1 and isinstance(events[0], list | tuple):
+        events = tuple(events[0])
+    if not events:
+        raise ValueError("joint needs at least one event")
+    for event in events:
+        require_event(event, "joint")
+    members = tuple(member for event in events for member in (event.events if isinstance(event, Joint) else (event,)))
+    split = np.array([float(event.size) for event in members]) if shares is None else numbers(shares, "shares")
+    if split.shape != (len(members),):
+        raise ValueError(f"shares must have one number per event ({len(members)}), but has shape {split.shape}")
+    require(split > 0, "shares", "positive", split)
+    return Joint(members, split / split.sum())

@@ -1,0 +1,98 @@
+"""Users' data as checked arrays of our own. Every error names the argument and the place."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from chanceglm.program import Array
+
+
+def place(position: tuple[int, ...], data: Any = None) -> str:
+    """' at row 3, column 1', with the column's name if `data` has names."""
+    if len(position) == 2:
+        label = f" ({data.columns[position[1]]!r})" if hasattr(data, "columns") else ""
+        return f" at row {position[0]}, column {position[1]}{label}"
+    if len(position) > 2:
+        return f" at row {position[0]}, entry {tuple(int(k) for k in position[1:])}"
+    return f" at row {position[0]}" if position else ""
+
+
+def require(holds: Array, name: str, rule: str, values: Array, data: Any = None) -> None:
+    """Raise a ValueError about the first entry of `values` for which `holds` is false."""
+    if not holds.all():
+        position = np.unravel_index(np.argmin(holds), holds.shape)
+        value = "NaN" if np.isnan(values[position]) else f"{values[position]:.10g}"
+        raise ValueError(f"{name} must be {rule}, but is {value}{place(tuple(map(int, position)), data)}")
+
+
+def numbers(data: Any, name: str, *, infinite: bool = False, copy: bool | None = True) -> Array:
+    """`data` as finite floats, copied so that later changes to it cannot reach a Problem."""
+    if sp.issparse(data):
+        data = data.toarray()
+    if np.ma.is_masked(data):
+        data = data.astype(float).filled(np.nan)
+    if data is None or (isinstance(data, np.ndarray) and data.dtype.kind in "cmM"):
+        raise TypeError(f"{name} must hold real numbers, not {getattr(data, 'dtype', data)}")
+    try:
+        source = data.to_numpy(dtype=float, na_value=np.nan) if hasattr(data, "isna") else data
+        values = np.array(source, dtype=float, order="C", copy=copy)
+    except (TypeError, ValueError) as error:
+        kinds = data.dtypes.items() if hasattr(data, "columns") else ()
+        columns = [repr(column) for column, dtype in kinds if dtype.kind not in "biuf"]
+        where = f" (see column {', '.join(columns)})" if columns else ""
+        raise TypeError(f"{name} must hold numbers{where}: {error}") from None
+    if infinite:
+        require(~np.isnan(values), name, "a number", values, data)
+    else:
+        require(np.isfinite(values), name, "finite", values, data)
+    return values
+
+
+def matrix(data: Any, name: str) -> Any:
+    """Like `numbers`, but a sparse matrix stays sparse."""
+    if not sp.issparse(data) or data.ndim == 1:
+        return numbers(data, name)
+    values = sp.csr_array(data, dtype=float, copy=True)
+    values.sum_duplicates()
+    if not np.isfinite(values.data).all():
+        first = int(np.argmin(np.isfinite(values.data)))
+        position = (int(np.searchsorted(values.indptr, first, side="right")) - 1, int(values.indices[first]))
+        raise ValueError(f"{name} must be finite, but is {values.data[first]}{place(position)}")
+    return values
+
+
+def probabilities(data: Any, name: str) -> Array:
+    values = numbers(data, name)
+    require((values > 0) & (values < 1), name, "a probability strictly between 0 and 1", values)
+    return values
+
+
+def per_row(values: Array, rows: int, name: str) -> Array:
+    """One value per row, from one for all or one each."""
+    if values.ndim > 1 or values.size not in (1, rows):
+        raise ValueError(f"{name} must be one number or one per row ({rows}), but has shape {values.shape}")
+    return values if values.shape == (rows,) else np.full(rows, values.item())
+
+
+def row_weights(weights: Any, rows: int, name: str = "weights") -> Array:
+    if weights is None:
+        return np.ones(rows)
+    values = per_row(numbers(weights, name), rows, name)
+    require(values >= 0, name, "non-negative", values)
+    return values
+
+
+def group_codes(by: Any, rows: int, name: str = "by") -> tuple[Array, Array]:
+    """The sorted distinct labels, and each row's position among them."""
+    import pandas as pd
+
+    labels = by if hasattr(by, "dtype") else pd.Series(list(by))
+    if labels.ndim != 1 or len(labels) != rows:
+        raise ValueError(f"{name} must have one label per row ({rows}), but has shape {labels.shape}")
+    codes, groups = pd.factorize(labels, sort=True)
+    if (codes < 0).any():
+        raise ValueError(f"{name} has a missing label at row {np.argmin(codes)}")
+    return np.asarray(groups), codes

@@ -1,0 +1,128 @@
+"""The built-in laws of random rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from chanceglm.language.covariance import group_members, group_moments
+from chanceglm.language.inputs import group_codes, numbers, require, row_weights
+from chanceglm.language.random_rows import RandomRows, observations
+from chanceglm.program import Array
+
+
+class Normal(RandomRows):
+    """Gaussian rows."""
+
+    closed_under_sums = True
+
+    def multiplier(self, level: Array) -> Array:
+        return special.ndtri(level)
+
+    def tail_multiplier(self, risk: Array) -> Array:
+        return -special.ndtri(risk)
+
+    def tail(self, z: Array) -> Array:
+        return special.ndtr(-z)
+
+    def tail_mean(self, risk: Array) -> Array:
+        return np.exp(-0.5 * special.ndtri(risk) ** 2) / (np.sqrt(2 * np.pi) * risk)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Array:
+        return rng.standard_normal(size)
+
+
+class StudentT(RandomRows):
+    """Multivariate Student-t rows with `df` > 2 degrees of freedom. The spread given is the covariance."""
+
+    def __init__(self, mean: Any, cov: Any = None, *, df: float, std: Any = None, factor: Any = None) -> None:
+        degrees = numbers(df, "df")
+        if degrees.ndim:
+            raise ValueError(f"df must be one number, but has shape {degrees.shape}")
+        require(degrees > 2, "df", "above 2, or there is no covariance", degrees)
+        super().__init__(mean, cov, std=std, factor=factor)
+        self.df = float(degrees)
+        self._scale = np.sqrt((self.df - 2) / self.df)  # of the t variable with variance 1
+
+    def multiplier(self, level: Array) -> Array:
+        return self._scale * special.stdtrit(self.df, level)
+
+    def tail_multiplier(self, risk: Array) -> Array:
+        return -self.multiplier(risk)
+
+    def tail(self, z: Array) -> Array:
+        return special.stdtr(self.df, -z / self._scale)
+
+    def tail_mean(self, risk: Array) -> Array:
+        df, t = self.df, special.stdtrit(self.df, risk)
+        density = np.exp(-(df + 1) / 2 * np.log1p(t * t / df) - special.betaln(0.5, df / 2)) / np.sqrt(df)
+        return self._scale * density * (df + t * t) / ((df - 1) * risk)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Array:
+        return self._scale * rng.standard_t(self.df, size)
+
+
+class Moments(RandomRows):
+    """Rows of which only the mean and covariance are known: a constraint holds for every law that has them."""
+
+    closed_under_sums = True
+    worst_case = True
+
+    def multiplier(self, level: Array) -> Array:
+        return np.sqrt(level / (1 - level))  # Cantelli's inequality
+
+    def tail_multiplier(self, risk: Array) -> Array:
+        return np.sqrt((1 - risk) / risk)
+
+    def tail_mean(self, risk: Array) -> Array:
+        return self.tail_multiplier(risk)
+
+    def tail(self, z: Array) -> Array:
+        return 1 / (1 + np.maximum(z, 0.0) ** 2)
+
+
+class Empirical(RandomRows):
+    """A row drawn from the observed `rows`, with probability in proportion to `weights`; one per group of `by`."""
+
+    def __init__(self, rows: Any, by: Any = None, weights: Any = None) -> None:
+        observed = observations(rows, "rows")
+        table, mass = observed.reshape(len(observed), -1), row_weights(weights, len(observed))
+        groups, codes = (None, np.zeros(len(table), dtype=np.intp)) if by is None else group_codes(by, len(table))
+        totals = np.bincount(codes, mass)
+        if totals.min() <= 0:
+            where = "" if groups is None else f" in group {groups.tolist()[np.argmin(totals)]!r}"
+            raise ValueError(f"weights are all zero{where}")
+        #: How many observations each random row rests on.
+        self.sample_sizes = np.bincount(codes[mass > 0])
+        first, copy_of = distinct_rows(table, codes)
+        mass = np.bincount(copy_of, mass)
+        first, mass = first[mass > 0], mass[mass > 0]
+        table, codes = table[first], codes[first]
+        means, covariances = group_moments(table, codes, len(totals), mass, ddof=0)
+        if groups is None:
+            super().__init__(means[0].reshape(observed.shape[1:]), cov=covariances[0])
+        else:
+            super().__init__(means, cov=covariances)
+        self.groups = groups
+        #: The distinct observations less their group's mean, their probabilities, and each group's share of them.
+        self.deviations = table - means[codes]
+        self.probabilities = mass / totals[codes]
+        self.members = group_members(codes, len(totals))
+
+    @classmethod
+    def fit(cls, X: Any, by: Any = None, weights: Any = None, **law: Any) -> Empirical:
+        return cls(X, by, weights, **law)
+
+    def __repr__(self) -> str:
+        return f"Empirical(shape {self.shape}, {self.sample_sizes.sum()} observations)"
+
+
+def distinct_rows(table: Array, codes: Array) -> tuple[Array, Array]:
+    """One row number for each distinct (row, code), and every row's position among those."""
+    fingerprint = np.einsum("ij,j->i", table, np.cos(np.arange(1, table.shape[1] + 1))) + np.pi * codes
+    _, first, copy_of = np.unique(fingerprint, return_index=True, return_inverse=True)
+    collided = np.flatnonzero((table != table[first[copy_of]]).any(axis=1) | (codes != codes[first[copy_of]]))
+    copy_of[collided] = len(first) + np.arange(len(collided))
+    return np.concatenate([first, collided]), copy_of

@@ -1,0 +1,58 @@
+"""A family's loss as a term of an objective."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chanceglm.language.convex import Atom, Convex
+from chanceglm.language.expressions import Expression, affine
+from chanceglm.language.inputs import numbers, per_row, probabilities, require, row_weights
+from chanceglm.language.random_expressions import RandomExpression, RandomOperand
+from chanceglm.program import Array
+
+
+@dataclass(frozen=True, eq=False)
+class LossTerm(Atom):
+    """sum_i weights[i] * family.value(y[i], argument[i]).
+
+    With `risks` the argument is random, and each row counts the bound that its loss exceeds with that probability.
+    """
+
+    family: Any
+    y: Array
+    argument: Expression | RandomExpression
+    weights: Array
+    risks: Array | None = None
+
+    def __str__(self) -> str:
+        level = "" if self.risks is None else " at a level"
+        return f"{self.family.name} loss{level} on {len(self.y)} rows ({self.argument.names})"
+
+
+def declare_loss(family: Any, y: Any, eta: Any, weights: Any, level: Any) -> Convex:
+    targets = np.atleast_1d(numbers(y, "y"))
+    if targets.ndim != 1 or not len(targets):
+        raise ValueError(f"y must be a non-empty vector with one target per row, but has shape {targets.shape}")
+    family.check_targets(targets)
+    rows, is_random = len(targets), isinstance(eta, RandomExpression | RandomOperand)
+    if is_random and level is None:
+        raise ValueError("eta is random, so the loss needs level=; for the loss at its mean, pass cg.Mean(eta)")
+    if level is not None and not is_random:
+        raise ValueError("level= needs a random eta, such as x @ w + b with x = cg.Normal(X, std=S)")
+    predictor = eta.random() if is_random else affine(eta, "eta")
+    if family.multivariate:
+        if len(predictor.shape) != 2 or predictor.shape[0] != rows or predictor.shape[1] < 2:
+            raise ValueError(f"eta must have shape ({rows}, K) for K classes, but has shape {predictor.shape}")
+        require(targets < predictor.shape[1], "y", f"a class number below {predictor.shape[1]}", targets)
+    elif predictor.shape in ((), (rows,)):
+        predictor = predictor.broadcast((rows,))
+    else:
+        raise ValueError(f"y has {rows} rows, so eta must have shape ({rows},), but has shape {predictor.shape}")
+    counts = row_weights(weights, rows)
+    if not counts.any():
+        raise ValueError("weights are all zero")
+    risks = None if level is None else 1.0 - per_row(probabilities(level, "level"), rows, "level")
+    return Convex.of(LossTerm(family, targets, predictor, counts, risks))

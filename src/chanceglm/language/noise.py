@@ -1,0 +1,193 @@
+"""The zero-mean parts of a random expression, and the norms that give its standard deviation."""
+
+from __future__ import annotations
+
+import copy
+import uuid
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from chanceglm.language.expressions import Expression, fixed
+from chanceglm.program import Array
+
+if TYPE_CHECKING:
+    from chanceglm.language.random_rows import RandomRows
+
+
+@dataclass(frozen=True, eq=False)
+class Deviation:
+    """The standard deviations multipliers[i] * |v_i| of one independent part.
+
+    v_i is scales[i] * inner, factors[i] @ inner, or with neither row i of `inner`. Scales or factors with
+    a single row are shared by all.
+    """
+
+    multipliers: Array
+    inner: Expression
+    scales: Array | None = None
+    factors: Array | None = None
+    source: RandomRows | None = None
+
+    @property
+    def is_shared(self) -> bool:
+        spread = self.factors if self.scales is None else self.scales
+        return spread is not None and len(spread) == 1
+
+    def at(self, inner: Array) -> Array:
+        """The deviations, given the values of `inner`; a batch of values adds a last axis."""
+        if self.scales is not None:
+            squares = np.einsum("ij,ij,j...->i...", self.scales, self.scales, inner * inner)
+        else:
+            vectors = inner if self.factors is None else self.factors.reshape(-1, len(inner)) @ inner
+            vectors = vectors.reshape(1 if self.is_shared else len(self.multipliers), -1, *inner.shape[1:])
+            squares = np.einsum("ij...,ij...->i...", vectors, vectors)
+        return (self.multipliers * np.sqrt(squares).T).T
+
+
+def _of_rows(spread: Array | None, rows: Array) -> Array | None:
+    if spread is None or len(spread) == 1 or (len(rows) == len(spread) and (rows == np.arange(len(rows))).all()):
+        return spread
+    return spread[rows[:1]] if (rows == rows[0]).all() else spread[rows]
+
+
+def _factors_by_row(source: RandomRows, rows: Array) -> Array:
+    factors = source.dense_factors()
+    return factors[rows if len(factors) > 1 else np.zeros_like(rows)]
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Entry i is scale[i] * source.noise[rows[i]] @ weights."""
+
+    source: RandomRows
+    rows: Array
+    scale: Array
+    weights: Expression
+
+    def take(self, index: Array) -> Projection:
+        return Projection(self.source, self.rows[index], self.scale[index], self.weights)
+
+    def scaled(self, factors: Array | float) -> Projection:
+        return Projection(self.source, self.rows, self.scale * factors, self.weights)
+
+    def times(self, factors: Expression) -> Noise:
+        """Each entry times an affine factor; the weights must be constant."""
+        if self.source.width > 1:
+            raise TypeError("multiply a random row by variables only once, as in x @ w")
+        return Entries(self.source, self.rows, 0 * self.rows, factors * (self.scale * self.weights.constant))
+
+    def deviation(self) -> Deviation:
+        scales, factors = (_of_rows(spread, self.rows) for spread in (self.source.scales, self.source.factors))
+        return Deviation(np.abs(self.scale), self.weights, scales, factors, self.source)
+
+    def loading(self) -> Expression:
+        """The `(n, k)` coefficients on the uncorrelated, unit-variance variables behind each source row."""
+        factors = _factors_by_row(self.source, self.rows) * self.scale[:, None, None]
+        return self.weights.mixed(factors.reshape(-1, self.source.width), factors.shape[:2])
+
+    def realised(self, index: Array, noise: Array) -> Expression:
+        """Entries `index`, where the source's noise took the values in the rows of `noise`."""
+        return self.weights.premultiplied(noise * self.scale[index, None])
+
+    def summed(self) -> tuple[Noise, ...]:
+        totals = np.bincount(self.rows, self.scale)
+        rows = np.flatnonzero(totals)
+        if len(rows) <= FEW_ROWS:
+            return tuple(Projection(self.source, rows[[k]], totals[rows[[k]]], self.weights) for k in range(len(rows)))
+        # The rows are independent, so the covariances of their multiples add up.
+        if self.source.scales is not None:
+            variances = totals[rows] ** 2 @ self.source.entry_stds()[rows] ** 2
+            return (_pooled(self.source, np.sqrt(variances)[None], None, self.weights),)
+        stacked = (_factors_by_row(self.source, rows) * totals[rows, None, None]).reshape(-1, self.source.width)
+        return (_pooled(self.source, None, np.linalg.qr(stacked, mode="r")[None], self.weights),)
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """Entry i is source.noise[rows[i], columns[i]] * weights[i]."""
+
+    source: RandomRows
+    rows: Array
+    columns: Array
+    weights: Expression
+
+    def take(self, index: Array) -> Entries:
+        return Entries(self.source, self.rows[index], self.columns[index], self.weights.gathered(index))
+
+    def scaled(self, factors: Array | float) -> Entries:
+        return Entries(self.source, self.rows, self.columns, self.weights.scaled(factors))
+
+    def times(self, factors: Expression) -> Noise:
+        return Entries(self.source, self.rows, self.columns, factors * self.weights)
+
+    def deviation(self) -> Deviation:
+        return Deviation(self.source.entry_stds()[self.rows, self.columns], self.weights, source=self.source)
+
+    def loading(self) -> Expression:
+        factors = _factors_by_row(self.source, self.rows)[np.arange(len(self.rows)), :, self.columns]
+        return self.weights[:, None] * factors
+
+    def realised(self, index: Array, noise: Array) -> Expression:
+        return self.weights.gathered(index).scaled(noise[np.arange(len(index)), self.columns[index]])
+
+    def summed(self) -> tuple[Noise, ...]:
+        width, rows = self.source.width, np.unique(self.rows)
+        slots = np.searchsorted(rows, self.rows) * width + self.columns
+        weights = self.weights.summed_into(slots, (len(rows), width))
+        if len(rows) > FEW_ROWS and (self.source.scales is not None or width == 1):
+            return (_pooled(self.source, self.source.entry_stds()[rows].reshape(1, -1), None, weights.flat()),)
+        return tuple(Projection(self.source, rows[[k]], np.ones(1), weights[k]) for k in range(len(rows)))
+
+
+Noise: TypeAlias = Projection | Entries
+FEW_ROWS = 8  # a sum over more rows than this is pooled into one
+
+
+def _pooled(source: RandomRows, scales: Array | None, factors: Array | None, weights: Expression) -> Projection:
+    """A sum over independent rows of `source`, as one row of its own."""
+    pooled = copy.copy(source)
+    pooled.key, pooled.pooled_from = uuid.uuid4().int, source.key
+    pooled.shape, pooled.mean = weights.shape, np.zeros(weights.shape)
+    pooled.scales, pooled.factors = scales, factors
+    return Projection(pooled, np.zeros(1, dtype=np.intp), np.ones(1), weights)
+
+
+def merged(parts: tuple[Noise, ...], new: Noise) -> tuple[Noise, ...]:
+    """The parts with `new` added, joined to a projection of the same rows where their scales are in proportion."""
+    for k, part in enumerate(parts):
+        origins = {part.source.key, part.source.pooled_from} & {new.source.key, new.source.pooled_from}
+        if part.source.key != new.source.key and origins - {None}:
+            raise ValueError("a sum over many random rows cannot be combined with those rows again; sum once, last")
+        if not (isinstance(part, Projection) and isinstance(new, Projection)) or part.source.key != new.source.key:
+            continue
+        largest = np.argmax(np.abs(part.scale))
+        if part.scale[largest] and (part.rows == new.rows).all():
+            ratio = float(new.scale[largest] / part.scale[largest])
+            if (new.scale == ratio * part.scale).all():
+                joined = Projection(part.source, part.rows, part.scale, part.weights + new.weights.scaled(ratio))
+                return (*parts[:k], joined, *parts[k + 1 :])
+    return (*parts, new)
+
+
+def independent_deviations(parts: tuple[Noise, ...]) -> list[Deviation]:
+    """Standard deviations whose squares add up to the variance of the sum of the parts."""
+    by_source: dict[int, list[Noise]] = {}
+    for part in parts:
+        by_source.setdefault(part.source.key, []).append(part)
+    deviations = []
+    for related in by_source.values():
+        for k, part in enumerate(related):
+            overlaps = [other.rows == part.rows for other in related]
+            if sum(overlap.any() for overlap in overlaps) == 1:
+                deviations.append(part.deviation())
+                continue
+            # Parts that meet in a source row are correlated: the first of them carries their sum.
+            is_first = ~np.any(overlaps[:k], axis=0) if k else np.ones(len(part.rows), dtype=bool)
+            shares = (other.loading() * overlap[:, None] for other, overlap in zip(related, overlaps, strict=True))
+            if is_first.any():
+                deviations.append(
+                    Deviation(is_first.astype(float), sum(shares, fixed(np.zeros(()))), source=part.source)
+                )
+    return deviations

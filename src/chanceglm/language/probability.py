@@ -1,0 +1,98 @@
+"""Statements about a random expression: its probability of meeting bounds, its mean and its CVaR."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from chanceglm.language.constraints import Chance
+from chanceglm.language.convex import Atom, Convex
+from chanceglm.language.events import Event, Joint, require_event
+from chanceglm.language.expressions import Expression, Shape, affine
+from chanceglm.language.inputs import per_row, probabilities
+from chanceglm.language.operand import Operand
+from chanceglm.language.random_expressions import RandomExpression, RandomOperand
+from chanceglm.program import Array
+
+METHODS = ("exact", "split", "cvar", "scenario")
+
+
+class Prob(Operand):
+    """The probability of each row of an event. `Prob(event) >= p` is a constraint, and so is `Prob(bad) <= eps`.
+
+    `method` is "cvar" (the default), "scenario" or "exact" for Empirical rows. For a two-sided event under
+    another law, "split" gives each side half of the risk.
+    """
+
+    rank = 4
+
+    def __init__(self, event: Event | Joint, *, method: str | None = None, name: str | None = None) -> None:
+        require_event(event, "Prob")
+        if method is not None and method not in METHODS:
+            raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+        self.event, self.method, self.name = event, method, name
+
+    def __ge__(self, level: Any) -> Chance:
+        return self._with_risk(self.event, 1.0 - probabilities(level, "the level p of Prob(...) >= p"))
+
+    def __le__(self, risk: Any) -> Chance:
+        if isinstance(self.event, Joint):
+            raise ValueError("an upper bound on a joint probability is not convex; state the good events with >= p")
+        return self._with_risk(self.event.complement(), probabilities(risk, "the risk eps of Prob(...) <= eps"))
+
+    def __gt__(self, other: Any) -> NoReturn:
+        raise TypeError("compare a probability with >= or <=")
+
+    __lt__ = __gt__
+
+    def _with_risk(self, event: Event | Joint, risk: Array) -> Chance:
+        events = event.events if isinstance(event, Joint) else (event,)
+        if any(member.outside for member in events):
+            raise ValueError(
+                "requiring a quantity to stay outside a band is not convex; "
+                "Prob(abs(e) <= c) >= p would work, and so would one side, Prob(e >= c) >= p"
+            )
+        if isinstance(event, Event):
+            if event.size == 1 and risk.ndim == 1 and len(risk) > 1:
+                rows = np.zeros(len(risk), dtype=np.intp)
+                event = event.take(rows)
+            return Chance((event,), (per_row(risk, event.size, "the level of Prob"),), self.method, name=self.name)
+        if risk.size != 1:
+            raise ValueError(f"the level of a joint event must be one number, but has shape {risk.shape}")
+        pairs = zip(events, event.shares, strict=True)
+        risks = tuple(np.full(member.size, risk.item() * share / member.size) for member, share in pairs)
+        return Chance(events, risks, self.method, risk.item(), name=self.name)
+
+    def __repr__(self) -> str:
+        return "Prob(...)"
+
+
+def Mean(expression: Any) -> Expression:
+    """The expectation of each entry of a random expression, which is affine in the variables."""
+    if isinstance(expression, RandomExpression | RandomOperand):
+        return expression.random().mean
+    return affine(expression, "the argument of Mean")
+
+
+@dataclass(frozen=True, eq=False)
+class TailMean(Atom):
+    """The mean of each entry over its highest `risks`."""
+
+    label = "CVaR"
+    argument: RandomExpression
+    risks: Array
+
+    @property
+    def shape(self) -> Shape:
+        return self.argument.shape
+
+
+def CVaR(expression: Any, level: Any) -> Convex:
+    """The mean of each entry over its highest 1 - level. Bound it from above, or minimise it."""
+    if not isinstance(expression, RandomExpression | RandomOperand):
+        raise TypeError(f"CVaR takes a random expression such as x @ w + b, not {expression!r}")
+    random = expression.random()
+    risks = 1.0 - per_row(probabilities(level, "the level of CVaR"), random.size, "the level of CVaR")
+    return Convex.of(TailMean(random, risks))

@@ -1,0 +1,211 @@
+"""Expressions that are affine both in the variables and in random rows."""
+
+from __future__ import annotations
+
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from chanceglm.language.events import Comparable, Event, Magnitude
+from chanceglm.language.expressions import Expression, Shape, Values, affine, common_shape, fixed
+from chanceglm.language.inputs import numbers
+from chanceglm.language.noise import Deviation, Entries, Noise, Projection, independent_deviations, merged
+from chanceglm.language.operand import Operand
+from chanceglm.program import Array
+
+if TYPE_CHECKING:
+    from chanceglm.language.random_rows import RandomRows
+
+
+class RandomExpression(Comparable):
+    """A random number or vector: `mean` plus zero-mean `parts`, each with one entry per entry of `mean`."""
+
+    rank = 1
+
+    def __init__(self, mean: Expression, parts: tuple[Noise, ...]) -> None:
+        if mean.ndim > 1 or not mean.size:
+            raise ValueError(f"a random expression must be a number or a non-empty vector, but has shape {mean.shape}")
+        self.mean, self.parts = mean, parts
+
+    @property
+    def shape(self) -> Shape:
+        return self.mean.shape
+
+    @property
+    def size(self) -> int:
+        return self.mean.size
+
+    @property
+    def names(self) -> str:
+        affines = (self.mean, *(part.weights for part in self.parts))
+        return ", ".join(dict.fromkeys(variable.name for part in affines for variable, _ in part.terms))
+
+    @cached_property
+    def deviations(self) -> list[Deviation]:
+        return independent_deviations(self.parts)
+
+    @property
+    def is_single_draw(self) -> bool:
+        """Whether each entry depends on just one row of one source."""
+        first = self.parts[0]
+        same = (part.source.key == first.source.key and (part.rows == first.rows).all() for part in self.parts[1:])
+        return first.source.pooled_from is None and all(same)
+
+    def std(self, values: Values) -> Array:
+        return reduce(np.hypot, (part.at(part.inner.evaluate(values)) for part in self.deviations))
+
+    def realised(self, index: Array, noise: dict[int, Array]) -> Expression:
+        """Entries `index`, where each source's noise, by its key, took the values in these rows."""
+        return sum((part.realised(index, noise[part.source.key]) for part in self.parts), self.mean.gathered(index))
+
+    def gathered(self, positions: Array) -> RandomExpression:
+        return RandomExpression(self.mean.gathered(positions), tuple(p.take(positions.ravel()) for p in self.parts))
+
+    def broadcast(self, shape: Shape) -> RandomExpression:
+        return self if shape == self.shape else self.gathered(np.broadcast_to(self.mean.positions(), shape))
+
+    def sum(self, axis: int | None = None, **_: None) -> RandomExpression:
+        nothing = (self.parts[0].take(np.zeros(1, dtype=np.intp)).scaled(0.0),)
+        parts: tuple[Noise, ...] = reduce(merged, (piece for part in self.parts for piece in part.summed()), ())
+        return RandomExpression(self.mean.sum(axis), parts or nothing)
+
+    def __getitem__(self, key: Any) -> RandomExpression:
+        return self.gathered(np.asarray(self.mean.positions()[key]))
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, RandomExpression | RandomOperand):
+            other = other.random()
+            shape = common_shape(self.shape, other.shape)
+            left, right = self.broadcast(shape), other.broadcast(shape)
+            return RandomExpression(left.mean + right.mean, reduce(merged, right.parts, left.parts))
+        mean = self.mean + affine(other, "a term added to a random expression")
+        return RandomExpression(mean, self.broadcast(mean.shape).parts)
+
+    def __mul__(self, other: Any) -> Any:
+        factors = affine(other, "the factor of a random expression")
+        shape = common_shape(self.shape, factors.shape)
+        own = self.broadcast(shape)
+        if factors.terms:
+            return RandomExpression(
+                own.mean * factors, tuple(p.times(factors.broadcast(shape).flat()) for p in own.parts)
+            )
+        scale = factors.broadcast(shape).constant if factors.shape else float(factors.constant[0])
+        return RandomExpression(own.mean.scaled(scale), tuple(part.scaled(scale) for part in own.parts))
+
+    def __matmul__(self, other: Any) -> RandomExpression:
+        factors = affine(other, "the other operand of @")
+        if factors.shape != self.shape or not self.shape:
+            raise ValueError(f"a random vector of shape {self.shape} has no inner product with shape {factors.shape}")
+        return (self * factors).sum()
+
+    __rmatmul__ = __matmul__
+
+    def __abs__(self) -> Magnitude:
+        return Magnitude(self)
+
+    def random(self) -> RandomExpression:
+        return self
+
+    def compared(self, other: Any, *, below: bool, strict: bool) -> Event:
+        if isinstance(other, RandomExpression | RandomOperand):
+            return (self - other).compared(0.0, below=below, strict=strict)
+        return super().compared(other, below=below, strict=strict)
+
+    def __repr__(self) -> str:
+        return f"<random expression of shape {self.shape} in {self.names or 'no variable'}>"
+
+
+class RandomOperand(Comparable):
+    """The operators of random rows. A number or a single row also acts as a random expression, entry by entry."""
+
+    rank = 1
+    shape: Shape
+
+    def view(self) -> RandomView:
+        raise NotImplementedError
+
+    def random(self) -> RandomExpression:
+        view = self.view()
+        if len(self.shape) == 2:
+            raise TypeError(f"random rows of shape {self.shape} need a vector to act on, as in x @ w, or x[:, j]")
+        size = view.source.width
+        entries = Entries(view.source, view.rows.repeat(size), np.arange(size), fixed(view.scale.repeat(size)))
+        return RandomExpression(fixed(view.dense_mean()), (entries,))
+
+    def __matmul__(self, other: Any) -> RandomExpression:
+        view, weights = self.view(), affine(other, "w in x @ w")
+        if not self.shape or weights.shape != self.shape[-1:]:
+            raise ValueError(f"shapes {self.shape} and {weights.shape} do not fit x @ w; w must be a vector to match")
+        mean = fixed(np.zeros(self.shape[:-1])) if view.mean is None else weights.premultiplied(view.mean)
+        return RandomExpression(mean, (Projection(view.source, view.rows, view.scale, weights),))
+
+    def __rmatmul__(self, other: Any) -> RandomExpression:
+        if len(self.shape) == 2:
+            raise TypeError("write several random rows on the left, as in x @ w")
+        return self @ other
+
+    def __getitem__(self, key: Any) -> Any:
+        if len(self.shape) < 2:
+            return self.random()[key]
+        view = self.view()
+        if isinstance(key, tuple):
+            rows, columns = (np.asarray(grid[key]) for grid in np.indices(self.shape))
+            weights = fixed(view.scale[rows.ravel()])
+            entries = Entries(view.source, view.rows[rows.ravel()], columns.ravel(), weights)
+            return RandomExpression(fixed(np.asarray(view.dense_mean()[key])), (entries,))
+        rows = np.asarray(np.arange(self.shape[0])[key])
+        mean = None if view.mean is None else view.mean[rows] if rows.ndim else view.dense_mean()[rows]
+        return RandomView(
+            view.source, rows.shape + self.shape[1:], view.rows[rows.ravel()], view.scale[rows.ravel()], mean
+        )
+
+    def __add__(self, other: Any) -> Any:
+        if len(self.shape) < 2 or isinstance(other, Operand):
+            return self.random() + other
+        view, shift = self.view(), numbers(other, "the shift of random rows")
+        if common_shape(self.shape, shift.shape) != self.shape:
+            raise ValueError(f"a shift of shape {shift.shape} does not fit random rows of shape {self.shape}")
+        return RandomView(view.source, self.shape, view.rows, view.scale, view.dense_mean() + shift)
+
+    def __mul__(self, other: Any) -> Any:
+        if len(self.shape) < 2 or isinstance(other, Operand):
+            return self.random() * other
+        view, factors = self.view(), numbers(other, "the factor of random rows")
+        if factors.shape not in ((), (self.shape[0], 1)):
+            raise ValueError("random rows take one factor, or an (n, 1) column of them; for columns write x @ (c * w)")
+        return RandomView(view.source, self.shape, view.rows, view.scale * factors.ravel(), view.dense_mean() * factors)
+
+    def __abs__(self) -> Magnitude:
+        return abs(self.random())
+
+    def sum(self, axis: int | None = None, **_: None) -> RandomExpression:
+        return self.random().sum(axis)
+
+    def compared(self, other: Any, *, below: bool, strict: bool) -> Event:
+        return self.random().compared(other, below=below, strict=strict)
+
+
+class RandomView(RandomOperand):
+    """Rows `mean + scale * source.noise[rows]`; a mean of None is zero."""
+
+    def __init__(self, source: RandomRows, shape: Shape, rows: Array, scale: Array, mean: Any) -> None:
+        self.source, self.shape, self.rows, self.scale, self.mean = source, shape, rows, scale, mean
+
+    def view(self) -> RandomView:
+        return self
+
+    def centred(self) -> RandomView:
+        return RandomView(self.source, self.shape, self.rows, self.scale, None)
+
+    @property
+    def noise(self) -> RandomView:
+        return self.centred()
+
+    def dense_mean(self) -> Array:
+        if self.mean is None:
+            return np.zeros(self.shape)
+        return self.mean if isinstance(self.mean, np.ndarray) else self.mean.toarray()
+
+    def __repr__(self) -> str:
+        return f"<random rows of shape {self.shape} from {self.source!r}>"

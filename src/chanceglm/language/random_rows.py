@@ -1,0 +1,212 @@
+"""Random rows: a mean, a spread that is factored once, and a law for their projections."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from chanceglm.language.covariance import factor_covariances, group_moments
+from chanceglm.language.expressions import Shape
+from chanceglm.language.inputs import group_codes, matrix, numbers, require, row_weights
+from chanceglm.language.random_expressions import RandomOperand, RandomView
+from chanceglm.program import Array
+
+
+class RandomRows(RandomOperand):
+    """Independent random rows x_i, for which (x_i - mean_i)'w / sd(x_i'w) has one symmetric law whatever w is.
+
+    `mean` is a number, `(d,)` or `(n, d)`. Give one spread, shared or per row, which may be singular:
+    `cov`, `(d, d)` or `(n, d, d)`; `std`, independent entries, anything that broadcasts with `mean`;
+    or `factor`, `(d, k)` or `(n, d, k)`, with cov = factor @ factor.T.
+
+    A subclass gives `multiplier` and `sample`.
+    """
+
+    #: A sum of independent projections has this law again. Other sums get the bound that holds for any law.
+    closed_under_sums = False
+    #: The multiplier bounds a set of laws, so there is nothing to sample and the audit reports the worst case.
+    worst_case = False
+    #: The group of each row, after `fit(by=...)`.
+    groups: Array | None = None
+    #: The key of the random rows of which this one is a sum.
+    pooled_from: int | None = None
+
+    def __init__(self, mean: Any, cov: Any = None, *, std: Any = None, factor: Any = None) -> None:
+        if sum(spread is not None for spread in (cov, std, factor)) != 1:
+            raise TypeError(f"{type(self).__name__} needs exactly one of cov=, std= and factor=")
+        centre = matrix(mean, "mean")
+        if centre.ndim > 2 or 0 in centre.shape:
+            raise ValueError(f"mean must be a number, (d,) or (n, d) and not empty, but has shape {centre.shape}")
+        self.key = uuid.uuid4().int
+        #: One of the two is set: `(1 or n, d)` standard deviations, or `(1 or n, k, d)` factors with cov = F'F.
+        self.scales: Array | None = None
+        self.factors: Array | None = None
+        if std is not None:
+            self.shape, self.scales = _scales(std, centre.shape)
+        else:
+            self.shape, self.factors = _factors(cov, factor, centre.shape)
+        self.mean = centre if centre.shape == self.shape else np.broadcast_to(centre, self.shape)
+        if isinstance(self.mean, np.ndarray):
+            self.mean.setflags(write=False)
+
+    def multiplier(self, level: Array) -> Array:
+        """The quantile of a projection with mean 0 and variance 1."""
+        raise NotImplementedError(f"{type(self).__name__} must define multiplier(level)")
+
+    def sample(self, rng: np.random.Generator, size: int) -> Array:
+        """Draws of a projection with mean 0 and variance 1."""
+        raise NotImplementedError(f"{type(self).__name__} must define sample(rng, size) to be audited")
+
+    def tail_multiplier(self, risk: Array) -> Array:
+        """`multiplier(1 - risk)`; override it to keep the digits of a tiny risk."""
+        return np.asarray(self.multiplier(1.0 - risk), dtype=float)
+
+    def tail_mean(self, risk: Array) -> Array:
+        """The mean of a standardised projection over its worst `risk`: the CVaR multiplier."""
+        nodes, weights = np.polynomial.laguerre.laggauss(40)  # the mean of q(risk e^-s) under e^-s ds
+        return self.tail_multiplier(np.maximum(risk[:, None] * np.exp(-nodes), 2e-16)) @ weights
+
+    def tail(self, z: Array) -> Array:
+        """P(standardised projection > z), by bisection of the multiplier on the logit of the risk."""
+        low, high = np.full(z.shape, -36.0), np.full(z.shape, 36.0)
+        for _ in range(50):
+            middle = (low + high) / 2
+            riskier = self.tail_multiplier(1 / (1 + np.exp(-middle))) > z
+            low, high = np.where(riskier, middle, low), np.where(riskier, high, middle)
+        return 1 / (1 + np.exp(-high))
+
+    @property
+    def count(self) -> int:
+        """The number of rows."""
+        return self.shape[0] if len(self.shape) == 2 else 1
+
+    @property
+    def width(self) -> int:
+        return self.shape[-1] if self.shape else 1
+
+    @property
+    def cov(self) -> Array:
+        """The covariance: `(d, d)` if shared, else `(n, d, d)`."""
+        factors = self.dense_factors()
+        covariances = factors.transpose(0, 2, 1) @ factors
+        return covariances[0] if len(covariances) == 1 else covariances
+
+    @property
+    def noise(self) -> RandomView:
+        """x - x.mean, with the same randomness as x."""
+        return self.view().centred()
+
+    def dense_factors(self) -> Array:
+        if self.factors is None:
+            assert self.scales is not None
+            return self.scales[:, :, None] * np.eye(self.width)
+        return self.factors
+
+    def entry_stds(self) -> Array:
+        """The `(n, d)` standard deviations of the entries."""
+        stds = self.scales if self.scales is not None else np.linalg.norm(self.dense_factors(), axis=1)
+        return np.broadcast_to(stds, (self.count, self.width))
+
+    def view(self) -> RandomView:
+        return RandomView(self, self.shape, np.arange(self.count), np.ones(self.count), self.mean)
+
+    @classmethod
+    def fit(cls, X: Any, by: Any = None, weights: Any = None, **law: Any) -> Self:
+        """The sample mean and covariance (ddof 1) of X: one random row, or one per group of `by` in sorted order.
+
+        A weight counts as that many copies of its row.
+        """
+        rows = observations(X, "X")
+        groups, codes = (None, np.zeros(len(rows), dtype=np.intp)) if by is None else group_codes(by, len(rows))
+        counts = None if weights is None else row_weights(weights, len(rows))
+        sizes = np.bincount(codes, counts)
+        if sizes.min() <= 1:
+            where = "X" if groups is None else f"group {groups.tolist()[np.argmin(sizes)]!r} of by"
+            rule = "at least two rows" if weights is None else "weights that count rows and add up to more than 1"
+            raise ValueError(f"a covariance needs {rule}, but {where} has {sizes.min():g}")
+        means, covariances = group_moments(rows.reshape(len(rows), -1), codes, len(sizes), counts, ddof=1)
+        if groups is None:
+            return cls(means[0].reshape(rows.shape[1:]), cov=covariances[0], **law)
+        fitted = cls(means, cov=covariances, **law)
+        fitted.groups = groups
+        return fitted
+
+    @classmethod
+    def from_replicates(cls, replicates: Sequence[Any], **law: Any) -> Self:
+        """The mean of repeated `(n, d)` measurements, with the shared error covariance of that mean.
+
+        A shift of a whole replicate is not counted as error: two replicates give cov(X1 - X2) / 4.
+        """
+        repeats = [numbers(rows, f"replicates[{k}]") for k, rows in enumerate(replicates)]
+        shapes = [rows.shape for rows in repeats]
+        if len(repeats) < 2 or len(set(shapes)) > 1 or len(shapes[0]) != 2 or shapes[0][0] < 2:
+            raise ValueError(f"replicates must be two or more (n, d) arrays of one shape with n > 1, not {shapes}")
+        errors = np.array(repeats) - repeats[0]
+        shift = errors.mean(axis=0)
+        errors -= shift
+        errors -= errors.mean(axis=1, keepdims=True)
+        times, rows, width = errors.shape
+        errors = errors.reshape(-1, width)
+        return cls(repeats[0] + shift, cov=errors.T @ errors / ((rows - 1) * (times - 1) * times), **law)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __repr__(self) -> str:
+        spread = self.factors if self.scales is None else self.scales
+        assert spread is not None
+        kind = f"{'shared' if len(spread) == 1 else 'per-row'} {'dense' if self.scales is None else 'diagonal'}"
+        return f"{type(self).__name__}(shape {self.shape}, {kind} spread)"
+
+
+def observations(data: Any, name: str) -> Array:
+    """Checked rows, which the caller must not keep or change."""
+    rows = numbers(data, name, copy=None)
+    if rows.ndim not in (1, 2) or not rows.size:
+        raise ValueError(f"{name} must be (n,) or (n, d) and not empty, but has shape {rows.shape}")
+    return rows
+
+
+def _with_rows(shape: Shape, spread_rows: int, name: str) -> Shape:
+    """The shape of the random rows, given that the spread is per row."""
+    if len(shape) == 2 and spread_rows not in (1, shape[0]):
+        raise ValueError(f"{name} has {spread_rows} rows, but mean has {shape[0]}")
+    return shape if len(shape) == 2 else (spread_rows, *(shape or (1,)))
+
+
+def _shared_if_equal(spread: Array) -> Array:
+    alike = len(spread) > 1 and (spread[0] == spread[-1]).all() and (spread == spread[0]).all()
+    return spread[:1].copy() if alike else spread
+
+
+def _scales(std: Any, shape: Shape) -> tuple[Shape, Array]:
+    scales = numbers(std, "std")
+    require(scales >= 0, "std", "non-negative", scales, std)
+    shape = shape or scales.shape[-1:]
+    width = shape[-1] if shape else 1
+    if scales.ndim > 2 or (scales.ndim and scales.shape[-1] not in (1, width)):
+        raise ValueError(
+            f"std must be a number, ({width},), (n, {width}) or (n, 1) to match mean {shape}, not {scales.shape}"
+        )
+    if scales.ndim == 2:
+        shape = _with_rows(shape, len(scales), "std")
+    scales = np.atleast_2d(scales)
+    return shape, _shared_if_equal(np.broadcast_to(scales, (len(scales), width)))
+
+
+def _factors(cov: Any, factor: Any, shape: Shape) -> tuple[Shape, Array]:
+    name, width = "cov" if factor is None else "factor", shape[-1] if shape else 1
+    given = numbers(cov, name, copy=None) if factor is None else numbers(factor, name)
+    stack = given.reshape(1, 1, 1) if given.size == 1 else given[None] if given.ndim == 2 else given
+    if stack.ndim != 3 or stack.shape[1] != width or (factor is None and stack.shape[2] != width) or not stack.size:
+        last, rule = (width, "") if factor is None else ("k", ", with cov = factor @ factor.T")
+        raise ValueError(
+            f"{name} must be ({width}, {last}) or (n, {width}, {last}) to match mean {shape}{rule}, not {given.shape}"
+        )
+    if given.ndim == 3:
+        shape = _with_rows(shape, len(stack), name)
+    stack = _shared_if_equal(stack)
+    return shape, np.ascontiguousarray(factor_covariances(stack, name) if factor is None else stack.transpose(0, 2, 1))

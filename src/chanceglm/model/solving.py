@@ -1,0 +1,164 @@
+"""The flow from a Problem to a Solution: compile, run a backend, verify, and explain any failure."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from chanceglm.backends.base import Backend, Result
+from chanceglm.backends.registry import get_backend, require_support
+from chanceglm.compiler import Compiled
+from chanceglm.errors import AccuracyWarning, SolveError, TimeLimitError
+from chanceglm.language.expressions import Values, Variable
+from chanceglm.language.inputs import numbers
+from chanceglm.language.losses import LossTerm
+from chanceglm.model.diagnosis import require_bounded, require_feasible
+from chanceglm.model.existence import require_attained
+from chanceglm.model.solution import ConstraintReport, Solution
+from chanceglm.model.verifier import Verdict, verify, with_exact_zeros
+from chanceglm.program import Duals
+
+if TYPE_CHECKING:
+    from chanceglm.model.problem import Problem
+
+
+def solve_problem(
+    problem: Problem, choice: str | Backend, tol: float, time_limit: float | None, start: Any
+) -> Solution:
+    if not 0 < tol < 1:
+        raise ValueError(f"tol must be between 0 and 1, but is {tol}")
+    if time_limit is not None and not time_limit >= 0:
+        raise ValueError(f"time_limit must be a number of seconds, zero or more, but is {time_limit}")
+    began = time.perf_counter()
+    compiled = problem.compiled
+    compile_time = time.perf_counter() - began
+    backend = get_backend(_automatic(problem) if choice == "auto" else choice)
+    require_support(backend, compiled.program)
+    x0 = None if start is None else compiled.point(_start_values(problem, start))
+    began = time.perf_counter()
+    result = backend.solve(compiled.program, tol=tol, time_limit=time_limit, start=x0)
+    solved = time.perf_counter()
+    if not isinstance(result, Result):
+        raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
+
+    # A tighter tol asks for more digits of the objective; feasibility is never asked to beat rounding.
+    verdict = verify(compiled, result.x, max(tol, 1e-9))
+    if verdict is None or not verdict.is_feasible:
+        _explain_failure(problem, backend, result, verdict)
+    gap, duals = _confirm(compiled, backend, result, verdict, tol)
+    is_optimal = gap <= verdict.allowed * min(1.0, tol / 1e-9)
+    doubt = None
+    if result.status != "time_limit" or is_optimal:
+        if not is_optimal:
+            require_bounded(compiled)
+        doubt = _existence_doubt(problem, verdict)
+    if backend.proves_optimality and (doubt or not is_optimal):
+        cause = "the time limit passed" if result.status == "time_limit" else f"it reported {_words(result)}"
+        message = (
+            f"The answer of backend {backend.name!r} is feasible but not confirmed as optimal to {tol:g}; {cause}."
+        )
+        warnings.warn(doubt or message, AccuracyWarning, stacklevel=3)
+    verdict = with_exact_zeros(compiled, verdict, tol)
+    return Solution(
+        problem=problem,
+        status="optimal" if is_optimal and not doubt else "feasible",
+        objective=verdict.objective,
+        violation=verdict.violation,
+        gap=gap if np.isfinite(gap) else np.nan,
+        values=verdict.values,
+        reports=_reports(compiled, verdict, duals),
+        backend=backend.name,
+        method=result.method,
+        message=doubt or result.message,
+        iterations=result.iterations,
+        compile_time=compile_time,
+        solve_time=solved - began,
+        verify_time=time.perf_counter() - solved,
+    )
+
+
+def _automatic(problem: Problem) -> str:
+    is_glm = any(isinstance(atom, LossTerm) for _, atom in problem.objective.atoms)
+    return "native" if is_glm or problem.compiled.program.needs else "linprog"
+
+
+def _start_values(problem: Problem, start: Any) -> Values:
+    if isinstance(start, Solution):
+        return carried_values(start, problem)
+    if not isinstance(start, Mapping) or not all(isinstance(variable, Variable) for variable in start):
+        raise TypeError("start must be a Solution, or a mapping from variables to their values")
+    values = {}
+    for variable, given in start.items():
+        value = numbers(given, f"start[{variable.name}]")
+        if value.shape not in ((), variable.shape):
+            raise ValueError(f"start[{variable.name}] must have shape {variable.shape}, but has {value.shape}")
+        values[variable.key] = np.broadcast_to(value, variable.shape).ravel()
+    return values
+
+
+def carried_values(solution: Solution, problem: Problem) -> Values:
+    """The solution's values for another problem's variables: the same ones, or else those in the same place."""
+    twins = zip(problem.variables, solution.problem.variables, strict=False)
+    return {new.key: solution.values[old.key] for new, old in twins if new.shape == old.shape} | solution.values
+
+
+def _confirm(
+    compiled: Compiled, backend: Backend, result: Result, verdict: Verdict, tol: float
+) -> tuple[float, Duals | None]:
+    """The gap, from the backend's multipliers or else against a native solve, and the multipliers that showed it."""
+    if not backend.proves_optimality:
+        return np.inf, None
+    gap = verdict.gap(compiled, result.duals)
+    if gap <= verdict.allowed:
+        return gap, result.duals
+    native = get_backend("native")
+    if backend != native and result.status != "time_limit" and compiled.program.needs <= native.supports:
+        second = native.solve(compiled.program, tol=tol, time_limit=None, start=verdict.x)
+        reference = verify(compiled, second.x, max(tol, 1e-9))
+        if reference is not None and reference.is_feasible:
+            gap = min(gap, abs(verdict.objective - reference.objective) + reference.gap(compiled, second.duals))
+            if gap <= verdict.allowed:
+                return gap, second.duals
+    return gap, None
+
+
+def _existence_doubt(problem: Problem, verdict: Verdict | None) -> str | None:
+    if not problem.compiled.program.losses:
+        return None
+    return require_attained(problem.compiled, None if verdict is None else verdict.x, problem.objective)
+
+
+def _explain_failure(problem: Problem, backend: Backend, result: Result, verdict: Verdict | None) -> NoReturn:
+    if result.status == "time_limit":
+        raise TimeLimitError(f"The time limit passed before backend {backend.name!r} found a feasible point.")
+    if is_feasible := require_feasible(problem):
+        require_bounded(problem.compiled)
+        _existence_doubt(problem, verdict)
+    found = "no point" if verdict is None else f"a point that breaks a constraint by {verdict.violation:.2g}"
+    advice = " The problem is feasible, so try another backend." if is_feasible else ""
+    raise SolveError(f"Backend {backend.name!r} reported {_words(result)} and gave {found}.{advice}")
+
+
+def _words(result: Result) -> str:
+    return f"{result.status!r} ({result.message})" if result.message else repr(result.status)
+
+
+def _reports(compiled: Compiled, verdict: Verdict, duals: Duals | None) -> tuple[ConstraintReport, ...]:
+    multipliers = np.full(compiled.slot_count, np.nan) if duals is None else compiled.multipliers(duals)
+    return tuple(
+        ConstraintReport(
+            entry.name,
+            entry.constraint,
+            entry.rewrite.guarantee,
+            entry.rewrite.method,
+            verdict.slacks[entry.slots],
+            multipliers[entry.slots] * (np.nan if entry.is_substituted else 1.0),
+            verdict.units[entry.slots],
+            entry.is_implied,
+        )
+        for entry in compiled.declared
+    )

@@ -1,0 +1,124 @@
+"""Many solves at once: one backend along a path of problems, or one problem on many backends."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from chanceglm.backends.base import Backend
+from chanceglm.backends.registry import backend_names, get_backend
+from chanceglm.errors import AccuracyWarning, SolveError
+from chanceglm.model.problem import Problem, VariableMap
+from chanceglm.model.solution import Solution
+from chanceglm.model.solving import carried_values
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Sweep(list[Solution]):
+    """The solutions in order, with their `values`. `failures` pairs each skipped value with its error."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: list[Any] = []
+        self.failures: list[tuple[Any, SolveError]] = []
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The status, objective and time at each value."""
+        import pandas as pd
+
+        rows = [(value, s.status, s.objective, s.time) for value, s in zip(self.values, self, strict=True)]
+        return pd.DataFrame(rows, columns=["value", "status", "objective", "time"])
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """A row of named coefficients for each value."""
+        import pandas as pd
+
+        return pd.DataFrame([s.coefficients for s in self], index=pd.Index(self.values, name="value"))
+
+    def _repr_html_(self) -> str:
+        return self.table.to_html(index=False)
+
+
+def sweep(
+    make_problem: Callable[[Any], Problem],
+    values: Iterable[Any],
+    backend: str | Backend = "auto",
+    *,
+    tol: float = 1e-6,
+    time_limit: float | None = None,
+    skip_failures: bool = False,
+) -> Sweep:
+    """Solve `make_problem(value)` for each value in turn, each from where the last solutions point."""
+    path = Sweep()
+    for value in values:
+        problem = make_problem(value)
+        if not isinstance(problem, Problem):
+            raise TypeError(f"make_problem must return a Problem, but for {value!r} returned {problem!r}")
+        try:
+            path.append(problem.solve(backend, tol=tol, time_limit=time_limit, start=_predicted(path, problem, value)))
+            path.values.append(value)
+        except SolveError as error:
+            error.add_note(f"This was the sweep's problem for the value {value!r}.")
+            if not skip_failures:
+                raise
+            path.failures.append((value, error))
+    return path
+
+
+def _predicted(path: Sweep, problem: Problem, value: Any) -> Solution | VariableMap | None:
+    """The polynomial through the last solutions, at `value`; or the last solution where that would be rash."""
+    recent = path.values[-3:]
+    if len(recent) < 2 or not all(isinstance(v, Real) for v in (*recent, value)):
+        return path[-1] if path else None
+    known, steps = np.array(recent, dtype=float), np.diff([*recent, value])
+    if not ((steps > 0).all() or (steps < 0).all()) or abs(steps[-1]) > 2 * np.abs(steps[:-1]).min():
+        return path[-1]
+    shares = [np.prod([(value - other) / (own - other) for other in known if other != own]) for own in known]
+    history, predicted = [carried_values(solution, problem) for solution in path[-3:]], []
+    for variable in problem.variables:
+        if all(variable.key in values for values in history):
+            last = history[-1][variable.key]
+            ahead = sum(share * values[variable.key] for share, values in zip(shares, history, strict=True))
+            predicted.append((variable, np.where(last == 0, 0.0, ahead).reshape(variable.shape)))
+    return VariableMap(predicted)
+
+
+def compare(
+    problem: Problem,
+    backends: Iterable[str | Backend] | None = None,
+    *,
+    tol: float = 1e-6,
+    time_limit: float | None = None,
+) -> pd.DataFrame:
+    """A row per backend, by default every installed one. Refusals and failures stay in the table.
+
+    `time` is the seconds to solve and verify; the problem is compiled once, before the clock starts.
+    """
+    import pandas as pd
+
+    if backends is None:
+        backends = [name for name in backend_names() if not get_backend(name).missing()]
+    problem.compile()
+    rows = []
+    for choice in [backends] if isinstance(backends, str | Backend) else backends:
+        name = choice if choice == "auto" else get_backend(choice).name
+        began = time.perf_counter()
+        try:
+            with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+                s = problem.solve(choice, tol=tol, time_limit=time_limit)
+            rows.append(
+                (name, s.status, s.objective, s.violation, s.solve_time + s.verify_time, s.iterations, s.method)
+            )
+        except SolveError as error:
+            status = type(error).__name__.removesuffix("Error").lower().replace("solve", "failed")
+            rows.append((name, status, np.nan, np.nan, time.perf_counter() - began, 0, str(error)))
+    return pd.DataFrame(rows, columns=["backend", "status", "objective", "violation", "time", "iterations", "note"])

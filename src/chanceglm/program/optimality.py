@@ -1,0 +1,86 @@
+"""How far a point can be from optimal, judged from multipliers and whatever produced them."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtrs
+
+from chanceglm.program.affine import Array
+from chanceglm.program.program import Duals, Program
+
+MOST_CURVED = 2000  # variables up to which the second-order estimate is tried
+
+
+def objective_floor(program: Program) -> float:
+    """The size below which an objective counts as zero: accuracy is relative to the larger of the two."""
+    return 1e-2 * min(1.0, program.objective_unit)
+
+
+def reach(x: Array) -> Array:
+    """How far the optimum is taken to lie from x at most, entry by entry, in scaled variables."""
+    return np.maximum(np.abs(x), 1.0)
+
+
+def unbalanced(gradient: Array, l1: Array, x: Array) -> Array:
+    """The least gradient plus subgradient of l1'|x|."""
+    return np.where(x == 0, gradient - np.clip(gradient, -l1, l1), gradient + l1 * np.sign(x))
+
+
+def optimality_gap(program: Program, x: Array, duals: Duals, objective: float, allowed: float) -> float:
+    """An upper estimate of |objective - optimum|, where `objective` is what x is said to achieve.
+
+    The optimum is at least the Lagrangian's minimum, and that is at least its value at x less what its
+    gradient r can gain within `reach`: |r|'reach, or with the losses' curvature M, about r'M^-1 r / 2.
+    """
+    value, residual, curvatures = float(program.penalty(x)), program.linear + program.ridge * x, []
+    for loss in program.losses:
+        eta = loss.eta(x)
+        with np.errstate(all="ignore"):
+            first, second = loss.derivatives(eta)
+        value += loss.total(eta)
+        residual += loss.adjoint(first)
+        curvatures.append(second)
+    complementarity = 0.0
+    signed = (*(np.maximum(z, 0.0) for z in duals.inequalities), *duals.equalities)
+    for rows, z in zip((*program.inequalities, *program.equalities), signed, strict=True):
+        complementarity += np.abs(z) @ np.abs(rows(x))
+        residual -= rows.adjoint(z)
+    for k, (cone, z) in enumerate(zip(program.cones, duals.cones, strict=True)):
+        if duals.cone_vectors is None:
+            held = np.flatnonzero(z > 0)
+            cone, z = (cone, z) if len(held) == len(z) else (cone.take(held), z[held])
+            if not len(held):
+                continue
+            norms = cone.spread.norms(x)
+            complementarity += z @ np.abs(cone.bound(x) - norms)
+            residual += cone.spread.tangent_adjoint(x, norms, z)
+        else:
+            vectors = duals.cone_vectors[k]
+            z = np.maximum(z, np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))
+            complementarity += np.abs(z * cone.bound(x) + np.einsum("ij,ij->i", vectors, cone.spread.vectors(x))).sum()
+            residual -= cone.spread.adjoint(vectors)
+        residual -= cone.bound.adjoint(z)
+    if program.l1.any():
+        # Any subgradient u in [-l1, l1] will do, at the price l1 |x| - u x.
+        balancing, tiny = -np.clip(residual, -program.l1, program.l1), np.abs(x) < 1e-3
+        subgradient = np.where(tiny, balancing, program.l1 * np.sign(x))
+        complementarity += program.l1 @ np.abs(x) - subgradient @ x
+        residual += subgradient
+    settled = abs(objective - value) + complementarity
+    gain = np.abs(residual) @ reach(x)
+    if settled < allowed < settled + gain and program.size <= MOST_CURVED and (curvatures or program.ridge.any()):
+        gain = min(gain, _curved_gain(program, x, residual, curvatures, allowed))
+    gap = float(settled + gain)
+    return gap if gap == gap else np.inf
+
+
+def _curved_gain(program: Program, x: Array, residual: Array, curvatures: list[Array], allowed: float) -> float:
+    # Within `reach`, the added diagonal is worth at most a tenth of what is allowed.
+    hessian = np.diag(program.ridge + 0.2 * allowed / (program.size * reach(x) ** 2))
+    for loss, second in zip(program.losses, curvatures, strict=True):
+        loss.add_hessian(hessian, second)
+    factor, failed = dpotrf(hessian)
+    if failed:
+        return np.inf
+    half = dtrtrs(factor, residual, trans=1)[0]
+    return float(half @ half + 0.1 * allowed)  # twice the quadratic model's gain, since curvature can fade
