@@ -10,7 +10,14 @@ from .errors import SolveError as SolveError
 from .errors import TimeLimitError as TimeLimitError
 from .errors import UnboundedError as UnboundedError
 from .errors import UnsupportedError as UnsupportedError
+from .estimators.constraints import GroupCap as GroupCap
+from .estimators.constraints import GroupFloor as GroupFloor
+from .estimators.constraints import Margin as Margin
+from .estimators.constraints import StableScore as StableScore
+from .estimators.glm import ChanceGLMClassifier as ChanceGLMClassifier
+from .estimators.glm import ChanceGLMRegressor as ChanceGLMRegressor
 from .estimators.selector import CrossEntropySelector as CrossEntropySelector
+from .estimators.slr import StochasticLogisticRegression as StochasticLogisticRegression
 from .estimators.trajectory import loocv_trajectory as loocv_trajectory
 from .families import Binomial as Binomial
 from .families import Family as Family

@@ -1,0 +1,166 @@
+"""Chance-constrained GLMs as scikit-learn estimators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from chanceglm.errors import SeparationError
+from chanceglm.estimators.glm_base import ChanceGLM
+from chanceglm.estimators.glm_model import GLMModel
+from chanceglm.families import Binomial, Family, Multinomial
+from chanceglm.language.expressions import Variable
+from chanceglm.language.inputs import numbers, row_weights
+from chanceglm.model.problem import Problem
+from chanceglm.program import Array
+
+
+class ChanceGLMClassifier(ClassifierMixin, ChanceGLM):
+    """A linear classifier that minimises the sum of losses + l1 |w|_1 + l2 |w|^2 / 2 under chance constraints.
+
+    `constraints` is a callable of a GLMModel, such as StableScore, Margin, GroupCap or GroupFloor, or a list of them.
+    `standardize` penalises the coefficients of standardised columns; `coef_` stays in the units of X.
+    The default is scikit-learn's logistic regression with C = 1. With `l2=0`, separated classes raise SeparationError.
+    With more than two classes the logit link becomes multinomial, and other families fit each class against the rest.
+    """
+
+    def __init__(
+        self,
+        family: Family | str = "binomial",
+        *,
+        l1: float = 0.0,
+        l2: float = 1.0,
+        constraints: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        backend: Any = "auto",
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+    ) -> None:
+        self.family, self.l1, self.l2, self.constraints = family, l1, l2, constraints
+        self.fit_intercept, self.standardize = fit_intercept, standardize
+        self.backend, self.tol, self.time_limit = backend, tol, time_limit
+
+    def _targets(self, y: Array, rows: Array) -> tuple[Family, Array, Array]:
+        check_classification_targets(y)
+        classes, codes = np.unique(y[rows], return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError(f"y needs two classes with positive weight, but has only one class: {classes[0]}")
+        family = self._family()
+        if family in (Binomial(), Multinomial()):
+            family = Binomial() if len(classes) == 2 else Multinomial()
+        if not family.multivariate and family.recession(np.array([0.0, 1.0])).tolist() != [-1, 1]:
+            raise ValueError(f"family must be one for classes, but {family.name} is not; use ChanceGLMRegressor")
+        return family, codes, classes
+
+    def _store(self, model: GLMModel, coefficients: Array, intercept: Any) -> None:
+        self.classes_: Any = model.classes
+        self.coef_, self.intercept_ = np.atleast_2d(coefficients), np.atleast_1d(intercept)
+
+    def decision_function(self, X: Any, offset: Any = None) -> Array:
+        """The predictor, less its value at probability 1/2 (which is 0 for a symmetric link)."""
+        eta = self._predictor(X, offset)
+        if self.family_.multivariate or type(self.family_).predictor is Family.predictor:
+            return eta
+        return eta - self.family_.predictor(np.array([0.5]))
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        scores = self.decision_function(X, offset)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
+
+    def _has_probabilities(self) -> bool:
+        family = self._family()
+        return family.multivariate or (type(family).mean is not Family.mean and 0 < family.mean(np.zeros(1))[0] < 1)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any, offset: Any = None) -> Array:
+        eta = self._predictor(X, offset)
+        mean = self.family_.mean(eta)
+        if mean.ndim == 1:
+            return np.column_stack([1.0 - mean, mean])
+        # Where every class's own probability underflows, the highest score takes it all.
+        mean = np.where(mean.any(axis=1, keepdims=True), mean, eta == eta.max(axis=1, keepdims=True))
+        return mean / mean.sum(axis=1, keepdims=True)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The accuracy."""
+        self._require_offset(offset)
+        return accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight)
+
+
+class ChanceGLMRegressor(RegressorMixin, ChanceGLM):
+    """A GLM that minimises the sum of losses + l1 |w|_1 + l2 |w|^2 / 2 under chance constraints.
+
+    `constraints` is a callable of a GLMModel, such as StableScore, Margin, GroupCap or GroupFloor, or a list of them.
+    `standardize` penalises the coefficients of standardised columns; `coef_` stays in the units of X.
+    The default is least squares with no penalty.
+    """
+
+    def __init__(
+        self,
+        family: Family | str = "gaussian",
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        constraints: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        backend: Any = "auto",
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+    ) -> None:
+        self.family, self.l1, self.l2, self.constraints = family, l1, l2, constraints
+        self.fit_intercept, self.standardize = fit_intercept, standardize
+        self.backend, self.tol, self.time_limit = backend, tol, time_limit
+
+    def _targets(self, y: Array, rows: Array) -> tuple[Family, Array, None]:
+        family, targets = self._family(), numbers(y, "y")
+        if family.multivariate:
+            raise ValueError(f"family {family.name} has a predictor per class; use ChanceGLMClassifier")
+        family.check_targets(targets)
+        return family, targets[rows], None
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """The mean response. Without `offset` it is the mean at offset 0: for a log exposure, the rate."""
+        eta = self._predictor(X, offset)
+        return self.family_.mean(eta)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The share of the best constant's deviance that the model explains, in the family's own loss.
+
+        For Gaussian that is R^2, which is also what a family without `predictor` gets.
+        """
+        self._require_offset(offset)
+        family, eta, targets = self.family_, self._predictor(X, offset), numbers(column_or_1d(y), "y")
+        if family.quadratic or type(family).predictor is Family.predictor:
+            return r2_score(targets, family.mean(eta), sample_weight=sample_weight)
+        if len(targets) != len(eta):
+            raise ValueError(f"y must have one target per row of X ({len(eta)}), but has {len(targets)}")
+        weights = row_weights(sample_weight, len(eta), "sample_weight")
+        constant = Problem(family.loss(targets, Variable() + (0.0 if offset is None else offset), weights=weights))
+        least = weights @ family.value(targets, np.clip(family.predictor(targets), -1e300, 1e300))
+        try:
+            null = constant.solve().objective - least
+        except SeparationError:
+            null = 0.0
+        deviance = weights @ family.value(targets, eta) - least
+        return float(1.0 - deviance / null) if null > 1e-9 * abs(least) else float(np.isclose(deviance, 0.0))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        try:
+            self._family().check_targets(np.array([-1.0]))
+        except ValueError:
+            tags.target_tags.positive_only = True
+        return tags

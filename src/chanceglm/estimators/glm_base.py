@@ -1,0 +1,242 @@
+"""The one path by which both GLM estimators fit: validate, declare a Problem, solve it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from chanceglm import families
+from chanceglm.estimators.constraints import Margin, StableScore
+from chanceglm.estimators.glm_model import GLMModel
+from chanceglm.families import Family
+from chanceglm.language.constraints import Constraint
+from chanceglm.language.convex import Convex, l1, sum_squares
+from chanceglm.language.expressions import Variable
+from chanceglm.language.inputs import group_codes, matrix, numbers, require, row_weights
+from chanceglm.model.problem import Problem
+from chanceglm.model.solution import Solution
+from chanceglm.program import Array
+
+FAMILY_NAMES: dict[str, Any] = {
+    "gaussian": families.Gaussian,
+    "binomial": families.Binomial,
+    "probit": partial(families.Binomial, "probit"),
+    "cloglog": partial(families.Binomial, "cloglog"),
+    "multinomial": families.Multinomial,
+    "hinge": families.Hinge,
+    "poisson": families.Poisson,
+    "negative_binomial": families.NegativeBinomial,
+    "gamma": families.Gamma,
+    "tweedie": families.Tweedie,
+    "quantile": families.Quantile,
+    "huber": families.Huber,
+}
+
+
+class ChanceGLM(BaseEstimator):
+    """Minimises the weighted sum of losses + l1 |w|_1 + l2 |w|^2 / 2 under constraints. The intercept is free."""
+
+    # Under metadata routing these reach the estimator without set_fit_request: leaving one out changes the model.
+    __metadata_request__fit: ClassVar = {"errors": True, "by": True, "offset": True}
+    __metadata_request__score: ClassVar = {"offset": True}
+
+    family: Family | str
+    l1: float
+    l2: float
+    constraints: Any
+    fit_intercept: bool
+    standardize: bool
+    backend: Any
+    tol: float
+    time_limit: float | None
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, errors: Any = None, by: Any = None, offset: Any = None
+    ) -> Self:
+        """`errors` holds measurement errors in the units of X: `(d,)` or `(n, d)` standard deviations, or `(n, d, d)`
+        covariances. `by` holds each row's group, and `offset` is added to its predictor.
+        """
+        model = self._model(X, y, sample_weight, errors, by, offset)
+        solution = self._problem(model).solve(self.backend, tol=self.tol, time_limit=self.time_limit)
+        if len(model.y) <= model.w.shape[0] and not (self.l1 or self.l2 or solution.reports):
+            solution = _shortest(solution, model)
+        intercept = solution[model.b] if isinstance(model.b, Variable) else np.zeros(model.w.shape[1:])[()]
+        self.solution_, self.family_, self.n_iter_ = solution, model.family, solution.iterations
+        self._has_offset = offset is not None
+        self._store(model, solution[model.w].T, intercept)
+        return self
+
+    def summary(self, **options: Any) -> Any:
+        """The summary of `solution_`."""
+        check_is_fitted(self)
+        return self.solution_.summary(**options)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "solution_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _targets(self, y: Array, rows: Array) -> tuple[Family, Array, Array | None]:
+        """The family to fit, the targets of these rows as it takes them, and the classes if there are any."""
+        raise NotImplementedError
+
+    def _store(self, model: GLMModel, coefficients: Array, intercept: Any) -> None:
+        self.coef_, self.intercept_ = coefficients, intercept
+
+    def _family(self) -> Family:
+        if isinstance(self.family, Family):
+            return self.family
+        if isinstance(self.family, str) and self.family in FAMILY_NAMES:
+            return FAMILY_NAMES[self.family]()
+        raise ValueError(f"family must be a Family instance or one of {', '.join(FAMILY_NAMES)}, not {self.family!r}")
+
+    def _model(self, X: Any, y: Any, sample_weight: Any, errors: Any, by: Any, offset: Any) -> GLMModel:
+        self.__dict__.pop("solution_", None)  # a failed refit must not leave the old model answering for new columns
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
+        (count, width), names = X.shape, getattr(self, "feature_names_in_", None)
+        X = matrix(X if names is None else pd.DataFrame(X, columns=names, copy=False), "X")
+        weights = None if sample_weight is None else row_weights(sample_weight, count, "sample_weight")
+        rows = np.arange(count) if weights is None else np.flatnonzero(weights)
+        if not len(rows):
+            raise ValueError("sample_weight is zero for every row")
+        family, targets, classes = self._targets(y, rows)
+        scores: tuple[int, ...] = ()
+        if classes is not None and len(classes) > 2:
+            scores = (len(classes),)
+        columns = [f"x{k}" for k in range(width)] if names is None else list(names)
+        w = Variable((width, *scores), "w", labels=(columns, classes) if scores else columns)
+        b = Variable(
+            scores, "intercept", labels=[f"intercept[{c}]" for c in w.labels[1]] if scores and w.labels else None
+        )
+        if by is not None:
+            groups, codes = group_codes(by, count)
+            by = groups[codes]
+        shift, spread = _offset(offset, (count, *scores)), _errors(errors, X.shape, names)
+        model = GLMModel(
+            family, X, targets, w, b if self.fit_intercept else 0.0, rows, classes, weights, shift, spread, by
+        )
+        if len(rows) == count:
+            return model
+        per_row = {name: getattr(model, name) for name in ("X", "sample_weight", "offset", "errors", "by")}
+        return replace(model, **{name: part[rows] for name, part in per_row.items() if part is not None})
+
+    def _problem(self, model: GLMModel) -> Problem:
+        given = self.constraints
+        rules = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+        for k, rule in enumerate(rules):
+            if not callable(rule) or isinstance(rule, type):
+                raise TypeError(
+                    f"constraints[{k}] must be a callable of the model, such as StableScore(), not {rule!r}"
+                )
+        margins = [rule for rule in rules if isinstance(rule, Margin) and rule.minimum is None]
+        objective = _loss(model, margins)
+        lasso, ridge = _strength(self.l1, "l1"), _strength(self.l2, "l2")
+        if lasso or ridge:
+            penalised = model.w
+            if self.standardize:
+                scales = StandardScaler(with_mean=False).fit(model.X, sample_weight=model.sample_weight).scale_
+                penalised = (model.w.T * scales).T
+            objective = objective + lasso * l1(penalised) + 0.5 * ridge * sum_squares(penalised)
+        constraints = [rule(model) for rule in rules if rule not in margins]
+        if model.family.multivariate and all(isinstance(rule, StableScore) for rule in rules):
+            constraints.append(_identification(model, is_penalised=bool(lasso or ridge)))
+        return Problem(objective, constraints)
+
+    def _predictor(self, X: Any, offset: Any) -> Array:
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
+        eta = X @ self.coef_.T + self.intercept_
+        eta = eta[:, 0] if eta.shape[1:] == (1,) else eta
+        return eta if offset is None else eta + _offset(offset, eta.shape)
+
+    def _require_offset(self, offset: Any) -> None:
+        check_is_fitted(self)
+        if self._has_offset and offset is None:
+            raise ValueError(
+                "the model was fitted with an offset, so score needs offset= too. In a search or cross-validation, "
+                "sklearn.set_config(enable_metadata_routing=True) passes it on"
+            )
+
+
+def _loss(model: GLMModel, margins: list[Margin]) -> Convex:
+    """A family of one predictor fits more than two classes as each against the rest."""
+    loss = partial(model.family.loss, weights=model.sample_weight)
+    if len(margins) > 1:
+        raise ValueError("constraints holds more than one Margin without a minimum, but a row has only one loss")
+    if model.family.multivariate:
+        if margins:
+            raise ValueError(
+                "Margin does not take the multinomial loss; family='hinge' fits each class against the rest"
+            )
+        return loss(model.y, model.eta)
+    x, level = (margins[0].measured(model), margins[0].level) if margins else (None, None)
+    if model.w.ndim == 1:
+        return loss(model.y, model.eta if x is None else model.shifted(x @ model.w), level=level)
+    first, *others = (
+        loss(model.y == k, model.eta[:, k] if x is None else model.shifted(x @ model.w[:, k], k), level=level)
+        for k in range(model.w.shape[1])
+    )
+    return sum(others, first)
+
+
+def _identification(model: GLMModel, *, is_penalised: bool) -> list[Constraint]:
+    """Adding the same to every class's score changes no probability, so one such choice is fixed."""
+    intercepts = [model.b] if isinstance(model.b, Variable) else []
+    if is_penalised:
+        return [(b.sum() == 0).named("intercepts add to zero") for b in intercepts]
+    return [(part == 0).named("reference class") for part in (model.w[:, 0], *(b[0] for b in intercepts))]
+
+
+def _shortest(solution: Solution, model: GLMModel) -> Solution:
+    """With more coefficients than rows many fit equally well; take the shortest w with the same predictors."""
+    X, w = numbers(model.X, "X"), solution[model.w]
+    origin = X[0] if isinstance(model.b, Variable) else np.zeros(X.shape[1])
+    shortest = np.linalg.lstsq(X - origin, (X - origin) @ w)[0]
+    values = solution.values | {model.w.key: shortest.ravel()}
+    if isinstance(model.b, Variable):
+        values[model.b.key] = values[model.b.key] + origin @ (w - shortest)
+    return replace(solution, values=values)
+
+
+def _strength(value: Any, name: str) -> float:
+    strength = numbers(value, name)
+    if strength.ndim or strength < 0:
+        raise ValueError(f"{name} must be one non-negative number, but is {value}")
+    return float(strength)
+
+
+def _offset(offset: Any, shape: tuple[int, ...]) -> Array | None:
+    if offset is None:
+        return None
+    values = numbers(offset, "offset")
+    if values.shape not in ((), shape):
+        raise ValueError(f"offset must have shape {shape}, but has shape {values.shape}")
+    return np.broadcast_to(values, shape)
+
+
+def _errors(errors: Any, shape: tuple[int, int], names: Array | None) -> Array | None:
+    """Errors with one row per row of X. Named errors are matched to X's columns when the names are the same."""
+    if errors is None:
+        return None
+    labels = list(getattr(errors, "columns", errors.keys() if hasattr(errors, "keys") else []))
+    if names is not None and labels and set(labels) & set(names):
+        if unmatched := sorted(map(str, set(labels) ^ set(names))):
+            raise ValueError(f"errors must name every column of X and no other, but they differ in {unmatched}")
+        errors = [errors[name] for name in names] if isinstance(errors, dict) else errors[list(names)]
+    values = numbers(errors, "errors")
+    if values.shape == (*shape, shape[1]):
+        return values
+    if values.shape not in ((), shape[1:], shape):
+        raise ValueError(f"errors must have shape {shape[1:]}, {shape} or {(*shape, shape[1])}, not {values.shape}")
+    require(values >= 0, "errors", "non-negative standard deviations", values, errors)
+    return np.broadcast_to(values, shape)

@@ -1,0 +1,161 @@
+"""The ready-made constraints reach optima that were computed with hand-written cone programs."""
+
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import sklearn
+from scipy import stats
+from sklearn.base import clone
+from sklearn.datasets import load_iris
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+import chanceglm as cg
+from tests.data import read_data
+
+
+@pytest.fixture(scope="module")
+def tumours():
+    data = read_data("wdbc.csv")
+    return data.filter(regex="^mean_"), data["malignant"], data.filter(regex="_error$").to_numpy()
+
+
+@pytest.fixture(scope="module")
+def patients():
+    data = read_data("heart_failure.csv")
+    return data.drop(columns=["time", "DEATH_EVENT"]), data["DEATH_EVENT"], data["sex"].map({0: "woman", 1: "man"})
+
+
+@pytest.mark.parametrize(
+    ("settings", "optimum"),
+    [
+        ({"l2": 0, "constraints": cg.StableScore(1.0, 0.95)}, 184.294657),
+        ({"l2": 0, "l1": 0.1, "constraints": [cg.StableScore(), lambda model: model.w[0] >= 0]}, 184.471389),
+        ({"family": "hinge", "constraints": cg.Margin(0.95)}, 158.744699),
+        ({"family": "hinge", "constraints": cg.Margin(0.95, law="moments")}, 264.600091),
+        ({"constraints": cg.Margin(0.95)}, 154.103322),
+        ({"constraints": cg.Margin(0.95), "backend": "clarabel"}, 154.103322),
+    ],
+)
+def test_measurement_error_models(tumours, settings, optimum):
+    X, y, errors = tumours
+    model = cg.ChanceGLMClassifier(standardize=True, **settings).fit(X, y, errors=errors)
+    assert model.solution_.objective == pytest.approx(optimum, rel=1e-6)
+
+
+def test_a_hard_margin_holds_or_is_reported_infeasible(tumours):
+    X, y, errors = tumours
+    model = cg.ChanceGLMClassifier("hinge", constraints=cg.Margin(0.95, minimum=1))
+    with pytest.raises(cg.InfeasibleError, match="margin"):
+        model.fit(X, y, errors=errors)
+    flowers, species = load_iris(return_X_y=True)
+    model.fit(flowers, species == 0, errors=0.1)
+    margins = np.where(species == 0, 1, -1) * model.decision_function(flowers)
+    assert stats.norm.sf(1, margins, 0.1 * np.linalg.norm(model.coef_)).min() == pytest.approx(0.95, abs=1e-5)
+
+
+def test_every_way_to_give_errors_is_the_same_model(tumours):
+    X, y, errors = tumours
+    shared = pd.Series(errors.mean(axis=0), index=X.columns)
+    covariance = np.diag(shared**2)
+    model = cg.ChanceGLMClassifier(constraints=cg.StableScore(law=partial(cg.StudentT, df=5)))
+    per_row = pd.DataFrame([shared] * len(X)).iloc[:, ::-1]
+    forms = [shared.to_numpy(), shared[::-1], shared.to_dict(), per_row, np.tile(covariance, (len(X), 1, 1))]
+    spreads = [np.linalg.norm(model.fit(X, y, errors=form).coef_ * shared.to_numpy()) for form in forms]
+    model.set_params(constraints__cov=covariance).fit(sp.csr_array(X), y)
+    spreads.append(np.linalg.norm(model.coef_ * shared.to_numpy()))
+    np.testing.assert_allclose(spreads, 1 / (stats.t.ppf(0.975, 5) * np.sqrt(3 / 5)), rtol=1e-5)
+
+
+def test_every_difference_of_class_scores_is_stable():
+    model = cg.ChanceGLMClassifier(constraints=cg.StableScore(0.5)).fit(*load_iris(return_X_y=True), errors=0.2)
+    widths = [stats.norm.ppf(0.975) * 0.2 * np.linalg.norm(a - b) for a, b in combinations(model.coef_, 2)]
+    assert max(widths) == pytest.approx(0.5, rel=1e-5)
+
+
+@pytest.mark.parametrize("layout", [pd.DataFrame, sp.csr_array])
+def test_sensitivity_by_sex(patients, layout):
+    X, y, sex = patients
+    floor = cg.GroupFloor(0.25, 0.9, among="died", law="normal")
+    model = cg.ChanceGLMClassifier(l2=0, constraints=floor).fit(layout(X), y.map({0: "alive", 1: "died"}), by=sex)
+    assert model.solution_.objective == pytest.approx(152.190378, rel=1e-6)
+
+
+@pytest.mark.parametrize(("law", "optimum"), [("normal", 17166.5578), ("empirical", 17170.6649)])
+def test_insurance_rate_cap(law, optimum):
+    data = read_data("car_insurance.csv")
+    X = pd.get_dummies(data[["veh_body", "veh_age", "gender", "area", "agecat"]].astype("category"), drop_first=True)
+    model = cg.ChanceGLMRegressor("poisson", constraints=cg.GroupCap(0.19, law=law))
+    model.fit(X, data["numclaims"], by=data["area"], offset=np.log(data["exposure"]))
+    assert model.solution_.objective == pytest.approx(optimum, rel=1e-6)
+
+
+def test_each_group_meets_its_own_cap_and_weights_are_copies(patients):
+    X, y, sex = patients
+    caps, weights = {"man": 0.4, "woman": 0.5}, np.arange(len(y)) % 3
+    model = cg.ChanceGLMClassifier(constraints=cg.GroupCap(caps, 0.9), standardize=True)
+    copies = np.repeat(np.arange(len(y)), weights)
+    repeated = clone(model).fit(X.iloc[copies], y[copies], by=sex[copies])
+    risks = model.fit(X, y, weights, by=sex).predict_proba(X)[:, 1]
+    np.testing.assert_allclose(risks, repeated.predict_proba(X)[:, 1], atol=1e-4)
+    assert (risks <= sex.map(caps))[copies].groupby(sex[copies].to_numpy()).mean().min() >= 0.9
+
+
+def test_a_cap_on_the_mean_follows_a_falling_link():
+    class Mirrored(cg.Family):
+        def value(self, y, eta):
+            return (y + eta) ** 2
+
+        def derivatives(self, y, eta):
+            return 2 * (y + eta), np.full(len(y), 2.0)
+
+        def mean(self, eta):
+            return -eta
+
+        predictor = mean
+
+    X = np.linspace(0, 10, 50)[:, None]
+    model = cg.ChanceGLMRegressor(Mirrored(), constraints=cg.GroupCap(6, method="scenario")).fit(X, X[:, 0])
+    assert model.predict(X).max() == pytest.approx(6, rel=1e-5)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_errors_and_groups_are_split_with_the_rows_in_a_search(patients, routing):
+    X, y, sex = patients
+    errors = np.outer(np.linspace(0.01, 0.5, len(X)), X.std())
+    floor = cg.GroupFloor(0.25, 0.8, among=1)
+    candidates = [[cg.StableScore(width), floor] for width in (0.5, 1.0)]
+    model, folds = cg.ChanceGLMClassifier(standardize=True), KFold(2, shuffle=True, random_state=0)
+    pipeline, prefix = Pipeline([("same", FunctionTransformer()), ("glm", model)]), "" if routing else "glm__"
+    with sklearn.config_context(enable_metadata_routing=routing):
+        search = GridSearchCV(pipeline, {"glm__constraints": candidates}, cv=folds, scoring="neg_log_loss")
+        search.fit(X, y, **{f"{prefix}errors": errors, f"{prefix}by": sex})
+    train, test = next(folds.split(X))
+    for rules, score in zip(candidates, search.cv_results_["split0_test_score"], strict=True):
+        fit = (
+            clone(model).set_params(constraints=rules).fit(X.iloc[train], y[train], errors=errors[train], by=sex[train])
+        )
+        assert score == pytest.approx(fit.predict_log_proba(X.iloc[test])[np.arange(len(test)), y[test]].mean())
+
+
+def test_a_pipeline_can_rescale_the_errors_with_the_columns(tumours):
+    X, y, errors = tumours
+    steps = [("scale", StandardScaler(with_mean=False)), ("glm", cg.ChanceGLMClassifier(constraints=cg.Margin()))]
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = Pipeline(steps, transform_input=["errors"]).fit(X.to_numpy(), y, errors=errors)
+    assert pipeline["glm"].solution_.objective == pytest.approx(154.103322, rel=1e-6)
+
+
+def test_routing_gives_the_offset_to_fit_and_score():
+    data = read_data("ships.csv").query("service > 0")
+    X, y, offset = data[["year", "period"]].to_numpy(), data["incidents"].to_numpy(), np.log(data["service"].to_numpy())
+    model, (train, test) = cg.ChanceGLMRegressor("poisson"), next(KFold(2).split(X))
+    with sklearn.config_context(enable_metadata_routing=True):
+        scores = cross_val_score(model, X, y, cv=KFold(2), params={"offset": offset})
+    by_hand = model.fit(X[train], y[train], offset=offset[train]).score(X[test], y[test], offset=offset[test])
+    assert scores[0] == pytest.approx(by_hand)
