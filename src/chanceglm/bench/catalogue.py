@@ -1,12 +1,26 @@
-"""Users' files: a problem file defines `build()`."""
+"""Cases and contestants from what a user names: suites, shapes, files, folders and objects."""
 
 from __future__ import annotations
 
+import copy
+import hashlib
+import re
 import runpy
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from chanceglm.backends.base import Backend
+from chanceglm.backends.registry import backend_names, get_backend
+from chanceglm.bench.cases import Arrays, Case
+from chanceglm.bench.contestants import BackendContestant, Contestant
 from chanceglm.model.problem import Problem
+
+SOLVERS = Path("solvers")
+#: In a folder, only the files with such a line are run.
+PROBLEM_LINE, SOLVER_LINE = rb"(?m)^(def build\b|build\s*=)", rb"(?m)^(backend|contestants)\s*[:=]"
 
 
 def definitions(path: str | Path) -> dict[str, Any]:
@@ -25,3 +39,121 @@ def load_problem(path: str | Path) -> Problem:
     if not isinstance(problem, Problem):
         raise TypeError(f"build() in {str(path)!r} must return a cg.Problem, not {type(problem).__name__}")
     return problem
+
+
+def load_contestants(path: str | Path) -> list[Contestant]:
+    """The file's `backend`, or its list of `contestants`."""
+    names = definitions(path)
+    given = [names["backend"]] if "backend" in names else names.get("contestants")
+    if not isinstance(given, list | tuple) or not all(isinstance(one, Backend | Contestant) for one in given):
+        raise ValueError(f"{str(path)!r} must define `backend`, a cg.Backend instance, or a list `contestants`")
+    found = [BackendContestant(one) if isinstance(one, Backend) else one for one in given]
+    for contestant in found:
+        contestant.fingerprint = _digest(Path(path).read_bytes())
+    return found
+
+
+def find_cases(given: Any, seed: int = 0) -> list[Case]:
+    """The cases that `run` would take these for."""
+    cases = [case for one in _several(given) for case in _cases(one, seed)]
+    return _distinct({(case.name, case.seed, case.fingerprint): case for case in cases}.values(), "cases")
+
+
+def find_contestants(given: Any = None) -> list[Contestant]:
+    """The contestants that `run` would take these for. A name that no backend has is looked for in ./solvers."""
+    if given is None:
+        backends = {name: get_backend(name) for name in backend_names()}
+        given = [
+            name for name, b in backends.items() if b.proves_optimality and "cones" in b.supports and not b.missing()
+        ]
+    items = _several(given)
+    items = [one for k, one in enumerate(items) if not any(one is other or one == other for other in items[:k])]
+    return _distinct((contestant for one in items for contestant in _contestants(one)), "contestants")
+
+
+def _several(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _distinct(members: Iterable[Any], what: str) -> list[Any]:
+    found = list(members)
+    if not found:
+        raise ValueError(f"{what} is empty")
+    (name, _), count = Counter((one.name, getattr(one, "seed", None)) for one in found).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{what} has {count} named {name!r}; give each its own name")
+    return found
+
+
+def _cases(given: Any, seed: int) -> Iterator[Case]:
+    from chanceglm.bench.generators import KINDS, generated
+    from chanceglm.bench.suites import SUITES
+
+    if isinstance(given, Case):
+        yield given
+    elif isinstance(given, Problem):
+        yield declared(given, type(given).__name__)
+    elif not isinstance(given, str | Path):
+        raise TypeError(f"cases must be names, paths, Problems or Cases, not {given!r}")
+    elif given in SUITES:
+        yield from SUITES[str(given)](seed)
+    elif Path(given).exists():
+        for path in _files(Path(given), PROBLEM_LINE, "build()"):
+            yield Case(path.stem, partial(_loaded, path.resolve()), _uncompiled, fingerprint=_digest(path.read_bytes()))
+    elif shape := re.fullmatch(r"([a-z]+)-(\d+)x(\d+)", str(given)):
+        yield generated(shape[1], int(shape[2]), int(shape[3]), seed)
+    else:
+        raise ValueError(
+            f"case {str(given)!r} is not a file, a folder, a suite ({', '.join(SUITES)}) "
+            f"or a shape such as slr-200x30 (kinds: {', '.join(KINDS)})"
+        )
+
+
+def declared(problem: Problem, name: str) -> Case:
+    """A Problem as a case. It has no arrays, so peers cannot take it, and its declaration is off the clock."""
+    return Case(name, partial(dict, problem=problem), _uncompiled, fingerprint=f"{problem.key:x}")
+
+
+def _loaded(path: Path) -> Arrays:
+    return {"problem": load_problem(path)}
+
+
+def _uncompiled(problem: Problem) -> Problem:
+    return copy.copy(problem)
+
+
+def _contestants(given: Any) -> list[Contestant]:
+    if isinstance(given, Contestant):
+        return [given]
+    if not isinstance(given, str | Path | Backend):
+        raise TypeError(f"contestants must be names, paths, Backends or Contestants, not {given!r}")
+    if isinstance(given, Backend) or given in backend_names():
+        return [BackendContestant(given if isinstance(given, Backend) else str(given))]
+    if Path(given).exists():
+        return _all_in(Path(given))
+    if ":" in str(given):
+        return [BackendContestant(str(given), str(given))]
+    catalogue = _all_in(SOLVERS) if any(_marked(SOLVERS, SOLVER_LINE)) else []
+    if found := [contestant for contestant in catalogue if contestant.name == given]:
+        return found
+    names = dict.fromkeys([*backend_names(), *(contestant.name for contestant in catalogue)])
+    raise ValueError(f"contestant {str(given)!r} is not a file, a folder, cvxpy:NAME or one of {', '.join(names)}")
+
+
+def _all_in(path: Path) -> list[Contestant]:
+    return [one for file in _files(path, SOLVER_LINE, "`backend` or `contestants`") for one in load_contestants(file)]
+
+
+def _marked(folder: Path, line: bytes) -> list[Path]:
+    return [path for path in sorted(folder.glob("*.py")) if re.search(line, path.read_bytes())]
+
+
+def _files(path: Path, line: bytes, what: str) -> list[Path]:
+    found = _marked(path, line) if path.is_dir() else [path] if re.search(line, path.read_bytes()) else []
+    if not found:
+        raise ValueError(f"{str(path)!r} has no Python file that defines {what}")
+    return found
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]

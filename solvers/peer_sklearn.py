@@ -1,0 +1,29 @@
+"""scikit-learn: Newton-Cholesky for plain GLMs, and liblinear for the lasso."""
+
+import numpy as np
+
+from chanceglm.bench import Answer, Contestant
+
+
+class ScikitLearn(Contestant):
+    name, kinds, packages, retries = "scikit-learn", ("logistic", "poisson", "lasso"), ("sklearn",), 3
+
+    def solve(self, case, arrays, *, tol, time_limit):
+        from sklearn.linear_model import LogisticRegression, PoissonRegressor
+
+        # Its tolerance is on the gradient, and the objective's error is about the square of that.
+        newton = {"solver": "newton-cholesky", "tol": 1e3 * tol}
+        if case.kind == "poisson":
+            model = PoissonRegressor(alpha=0, **newton)
+        elif case.kind == "logistic":
+            model = LogisticRegression(C=np.inf, **newton)
+        else:
+            # liblinear penalises the intercept, unless its column is large. Before 1.8 the lasso was a `penalty`.
+            lasso = {"penalty": "l1"} if LogisticRegression().get_params().get("penalty") == "l2" else {"l1_ratio": 1}
+            options = {"intercept_scaling": 1e3, "tol": tol, "max_iter": 1000, "random_state": 0}
+            model = LogisticRegression(C=1 / arrays["lam"], solver="liblinear", **lasso, **options)
+        model.fit(arrays["X"], arrays["y"])
+        return Answer({"w": model.coef_, "b": model.intercept_}, iterations=np.max(model.n_iter_))
+
+
+contestants = [ScikitLearn()]

@@ -1,0 +1,14 @@
+from .cases import Case as Case
+from .catalogue import declared as declared
+from .catalogue import find_cases as find_cases
+from .catalogue import find_contestants as find_contestants
+from .contestants import Answer as Answer
+from .contestants import BackendContestant as BackendContestant
+from .contestants import Contestant as Contestant
+from .generators import generated as generated
+from .records import ACCURACIES as ACCURACIES
+from .records import Run as Run
+from .records import Settings as Settings
+from .results import Results as Results
+from .runner import run as run
+from .suites import SUITES as SUITES

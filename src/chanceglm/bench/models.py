@@ -1,0 +1,87 @@
+"""The Problem that each kind of arrays declares."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chanceglm.backends.base import Backend
+from chanceglm.families import Binomial, Poisson
+from chanceglm.formulations.lasso import LassoLogisticProblem
+from chanceglm.formulations.slr import SLRProblem
+from chanceglm.language.convex import sum_squares
+from chanceglm.language.expressions import Variable
+from chanceglm.language.laws import Empirical, Normal
+from chanceglm.language.probability import Prob
+from chanceglm.model.problem import Problem
+from chanceglm.program import Array
+
+
+def _coefficients(X: Array) -> tuple[Variable, Variable]:
+    return Variable(X.shape[1], name="w"), Variable(name="b")
+
+
+def slr(means: Array, covs: Array, labels: Array, alpha: float, beta: float) -> Problem:
+    return SLRProblem(means, covs, labels, alpha, beta)
+
+
+def loss_at_level(X: Array, S: Array, y: Array, level: float) -> Problem:
+    w, b = _coefficients(X)
+    return Problem(Binomial().loss(y, Normal(X, std=S) @ w + b, level=level) + 0.5 * sum_squares(w))
+
+
+def hard_cones(X: Array, S: Array, y: Array, level: float, width: float) -> Problem:
+    w, b = _coefficients(X)
+    return Problem(Binomial().loss(y, X @ w + b), [Prob(abs(Normal(X, std=S).noise @ w) <= width) >= level])
+
+
+def hinge(X: Array, S: Array, y: Array, level: float) -> Problem:
+    (w, b), slack = _coefficients(X), Variable(len(y), name="slack")
+    margin = Prob((2 * y - 1) * (Normal(X, std=S) @ w + b) >= 1 - slack) >= level
+    return Problem(slack.sum() + 0.5 * sum_squares(w), [slack >= 0, margin])
+
+
+def hard_margin(X: Array, S: Array, y: Array, level: float) -> Problem:
+    w, b = _coefficients(X)
+    return Problem(0.5 * sum_squares(w), [Prob((2 * y - 1) * (Normal(X, std=S) @ w + b) >= 1) >= level])
+
+
+def logistic(X: Array, y: Array) -> Problem:
+    w, b = _coefficients(X)
+    return Problem(Binomial().loss(y, X @ w + b))
+
+
+def poisson(X: Array, y: Array) -> Problem:
+    w, b = _coefficients(X)
+    return Problem(Poisson().loss(y, X @ w + b))
+
+
+def lasso(X: Array, y: Array, lam: float) -> Problem:
+    return LassoLogisticProblem(X, y, lam)
+
+
+def _capped(law: Any, X: Array, y: Array, offset: Array, groups: Array, cap: float, level: float) -> Problem:
+    w, b = _coefficients(X)
+    return Problem(Poisson().loss(y, X @ w + b + offset), [Prob(law.fit(X, by=groups) @ w + b <= cap) >= level])
+
+
+def normal_cap(**arrays: Any) -> Problem:
+    return _capped(Normal, **arrays)
+
+
+def cvar_cap(**arrays: Any) -> Problem:
+    return _capped(Empirical, **arrays)
+
+
+def separation(X: Array, y: Array) -> Problem:
+    from chanceglm.formulations.separation.problem import SeparationProblem
+
+    return SeparationProblem(X, y)
+
+
+def separation_verdict(backend: Backend, X: Array, y: Array) -> str:
+    """`native` stands for the default route of `detect_separation`; any other backend solves the paper's program."""
+    from chanceglm.formulations.separation.detect import detect_separation
+
+    if backend.name == "native":
+        return "overlap" if detect_separation(X, y).kind == "overlap" else "separated"
+    return "overlap" if separation(X, y).solve(backend).objective > -0.5 else "separated"

@@ -1,0 +1,161 @@
+"""What a benchmark records, and the JSON Lines file that holds it.
+
+Each line is one object with the format's name, its version, a `type`, and the fields of that type's class.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import statistics
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeAlias
+
+FORMAT, VERSION = "chanceglm-bench", 1
+OPENING = json.dumps({"format": FORMAT})[:-1].encode()
+ACCURACIES = {"low": 1e-3, "medium": 1e-6, "high": 1e-8}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`time_limit` is in seconds for each solve, and `memory_limit` in bytes for the process.
+
+    A solve slower than `once_above` seconds is timed once. With `cold` there is no warm-up, and the one timed solve
+    includes starting Python and the imports.
+    """
+
+    repeats: int = 5
+    time_limit: float = 60.0
+    memory_limit: float = 4e9
+    threads: int = 1
+    once_above: float = 2.0
+    cold: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("repeats", "threads"):
+            if not isinstance(count := getattr(self, name), int) or count < 1:
+                raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}")
+        for name in ("time_limit", "memory_limit", "once_above"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise ValueError(f"{name} must be positive and finite, not {getattr(self, name)!r}")
+
+
+@dataclass(frozen=True)
+class Session:
+    """Where and how the runs after it were made. Each resumption adds one."""
+
+    started: str
+    settings: dict[str, Any]
+    machine: dict[str, Any]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The right answer to a case. With no `verdict` none was found, and `source` says why."""
+
+    case: str
+    seed: int | None = None
+    fingerprint: str = ""
+    verdict: str | None = None
+    objective: float | None = None
+    accuracy: float = 0.0
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One contestant on one case at one accuracy. Times are in seconds, one per repeat, and memory is in bytes."""
+
+    case: str
+    contestant: str
+    accuracy: str
+    status: str
+    seed: int | None = None
+    fingerprint: str = ""
+    series: str = ""
+    size: int = 0
+    #: The tolerance that the contestant was last given.
+    tol: float | None = None
+    objective: float | None = None
+    violation: float | None = None
+    error: float | None = None
+    times: list[float] = field(default_factory=list)
+    compile_times: list[float] = field(default_factory=list)
+    solve_times: list[float] = field(default_factory=list)
+    verify_times: list[float] = field(default_factory=list)
+    iterations: int = 0
+    peak_memory: int | None = None
+    #: The process after its imports and warm-up, before the case's arrays exist.
+    base_memory: int | None = None
+    input_bytes: int | None = None
+    message: str = ""
+
+    @property
+    def is_solved(self) -> bool:
+        return self.status == "solved"
+
+    @property
+    def time(self) -> float:
+        return median(self.times)
+
+
+def median(times: list[float]) -> float:
+    return statistics.median(times) if times else math.nan
+
+
+Record: TypeAlias = Session | Reference | Run
+TYPES: dict[str, type[Record]] = {"session": Session, "reference": Reference, "run": Run}
+
+
+def read_records(path: Path) -> list[Record]:
+    """Every whole line. A last line that a kill cut short is left out."""
+    *lines, tail = path.read_bytes().split(b"\n")
+    records = [_parsed(line, f"line {k} of {path}") for k, line in enumerate(lines, 1) if line.strip()]
+    if not records and not (OPENING.startswith(tail) or tail.startswith(OPENING)):
+        raise ValueError(f"{path} is not a file of benchmark results")
+    return [*records, _parsed(tail, f"the last line of {path}")] if _is_whole(tail) else records
+
+
+def append_record(path: Path, record: Record) -> None:
+    """On the disk before it returns. Call `mend` first on a file from an earlier run."""
+    line = {"format": FORMAT, "version": VERSION, "type": type(record).__name__.lower(), **asdict(record)}
+    with path.open("ab") as file:
+        file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def mend(path: Path) -> None:
+    """Make a file of results end with a whole line."""
+    with path.open("r+b") as file:
+        content = file.read()
+        tail = content.rpartition(b"\n")[2]
+        if _is_whole(tail):
+            file.write(b"\n")
+        else:
+            file.truncate(len(content) - len(tail))
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return True
+
+
+def _parsed(line: bytes, place: str) -> Record:
+    try:
+        content = json.loads(line)
+        kind, is_ours = TYPES.get(content["type"]), content["format"] == FORMAT
+        is_newer = content["version"] > VERSION
+        if is_ours and kind and not is_newer:
+            return kind(**{f.name: content[f.name] for f in fields(kind) if f.name in content})
+    except (ValueError, KeyError, TypeError):
+        is_ours = is_newer = False
+    if is_ours and is_newer:
+        raise ValueError(f"{place} has version {content['version']}, and this release reads up to {VERSION}; upgrade")
+    raise ValueError(f"{place} is not a benchmark record")
