@@ -78,7 +78,7 @@ class Compiled:
         bounds = [None] * (len(self.origins) - len(self.program.cones)) + [cone.bound for cone in self.program.cones]
         for origin, lengths, bound in zip(self.origins, self.row_lengths, bounds, strict=True):
             reach = lengths * size
-            if bound is not None and not len(bound.columns) and bound.sparse is None:
+            if bound is not None and bound.is_constant:
                 reach = np.where(bound.offset > 0, bound.offset, size)
             np.maximum.at(units, origin.slots, np.divide(reach, origin.gain, out=reach * 0, where=origin.gain > 0))
         return np.where(units > 0, units, size)

@@ -170,7 +170,7 @@ def _cover(
         rows, unit = _levelled(rows, scaling, covered)
     squares = _mean_squares(rows)
     new = (squares > 0) & ~covered
-    penalty = program.ridge / rows.rows + (program.l1 / rows.rows) ** 2
+    penalty = _penalty_squares(program)
     lengths = np.sqrt(squares + penalty, where=new, out=np.ones(rows.size))
     covered |= new
     chosen = new[rows.columns] & (rows.columns < user_size)
@@ -186,6 +186,18 @@ def _cover(
         matrix = whitening.matrix * scaling.scale[pivots, None]
         scaling.scale[columns] *= whitening.stretch
         scaling.blocks.append(Block(pivots, columns, matrix, columns[whitening.aliased], key))
+
+
+def _penalty_squares(program: Program) -> Array:
+    """The mean square that a column would need for the data to pull on its variable as hard as its penalty does."""
+    pull = np.abs(program.linear).sum()
+    for loss in program.losses if program.ridge.any() or program.l1.any() else ():
+        sample = replace(loss, predictors=()).take(slice(None, None, max(1, loss.rows // SAMPLE_ROWS)))
+        curvature = 1.0
+        if len(loss.predictors) == 1 and loss.function.differentiable:
+            curvature = max(curvature, loss.function.derivatives(sample.y, loss.function.start(sample.y))[1].mean())
+        pull += curvature * loss.weights.sum()
+    return program.ridge / pull + (program.l1 / pull) ** 2 if pull else np.zeros(program.size)
 
 
 def _sampled_whitening(dense: Array, chosen: Array, lengths: Array, free: Array, penalty: Array) -> Whitening | None:

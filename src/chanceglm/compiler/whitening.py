@@ -44,7 +44,8 @@ def whiten(design: Array, free: Array, penalty: Array) -> Whitening | None:
     aliased = pivots[:0]
     if least > CHOLESKY_LIMIT:
         projections = dtrtrs(triangle, products[:, others], trans=1)[0] if len(others) else products[:, :0]
-        if least > WELL_CONDITIONED and (np.einsum("ij,ij->j", projections, projections) < 1 - WELL_CONDITIONED).all():
+        explained = np.einsum("ij,ij->j", projections, projections)
+        if least > WELL_CONDITIONED and (explained <= (1 - WELL_CONDITIONED) * (1 - penalty[others])).all():
             return None
     else:
         pivots, aliased, triangle = _independent_columns(design, pivots)
@@ -57,9 +58,9 @@ def whiten(design: Array, free: Array, penalty: Array) -> Whitening | None:
             triangle, solve_triangular(triangle, design[:, pivots].T @ residuals / len(design), trans="T")
         )
         residuals = design[:, others] - design[:, pivots] @ slopes
-    remaining = np.einsum("ij,ij->j", residuals, residuals) / len(design) + penalty[others]
+    remaining = np.einsum("ij,ij->j", residuals, residuals) / len(design)
     stretch = np.ones(len(free))
-    stretch[others] = np.where(remaining > ALIASED**2, remaining, 1.0) ** -0.5
+    stretch[others] = np.where(remaining > ALIASED**2, remaining + penalty[others], 1.0) ** -0.5
     stretch[aliased] = 1.0
     is_aliased = np.isin(others, aliased)
     slopes[:, is_aliased] *= np.abs(slopes[:, is_aliased]) > 1e-10

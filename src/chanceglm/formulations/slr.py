@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,22 @@ class SLRProblem(Problem):
     x_i is normal with means[i] and covs[i], and `labels` lie in [0, 1]. `alpha` and `beta` are numbers or one per
     group. No intercept is added: for one, append a column of ones with no variance. `means` may also be a
     `Normal` with a row per group, with `covs=None`, which saves factoring the covariances again.
+
+    `weights` multiply the groups' losses. `penalty` maps the variable `w` to a term that joins the objective:
+    with fewer groups than columns the optimum is not unique, and a slight penalty chooses one.
     """
 
-    def __init__(self, means: Any, covs: Any, labels: Any, alpha: Any, beta: Any, *, weights: Any = None) -> None:
+    def __init__(
+        self,
+        means: Any,
+        covs: Any,
+        labels: Any,
+        alpha: Any,
+        beta: Any,
+        *,
+        weights: Any = None,
+        penalty: Callable[[Variable], Any] | None = None,
+    ) -> None:
         x = means if isinstance(means, Normal) and covs is None else _groups(means, covs)
         y, widths = numbers(labels, "labels"), per_row(numbers(alpha, "alpha"), x.count, "alpha")
         if y.shape != (x.count,):
@@ -32,7 +46,8 @@ class SLRProblem(Problem):
         levels = per_row(probabilities(beta, "beta"), x.count, "beta")
         self.x, self.w = x, Variable(x.width, name="w", labels=getattr(means, "columns", None))
         band = Prob(abs(x.noise @ self.w) <= widths, name="band") >= levels
-        super().__init__(Binomial().loss(y, self.w.premultiplied(x.mean), weights=weights), [band])
+        loss = Binomial().loss(y, self.w.premultiplied(x.mean), weights=weights)
+        super().__init__(loss if penalty is None else loss + penalty(self.w), [band])
 
 
 def _groups(means: Any, covs: Any) -> Normal:

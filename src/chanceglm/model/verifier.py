@@ -8,7 +8,7 @@ import numpy as np
 
 from chanceglm.compiler import Compiled
 from chanceglm.program import Array, Duals
-from chanceglm.program.optimality import objective_floor, optimality_gap
+from chanceglm.program.optimality import objective_floor, optimality_gap, point_size
 
 FEASIBILITY = 0.03  # of the tolerance, in each row's own unit
 
@@ -50,7 +50,7 @@ def verify(compiled: Compiled, x: Array | None, tol: float) -> Verdict | None:
     with np.errstate(all="ignore"):
         objective = compiled.objective(values)
         slacks = np.concatenate([[np.inf], *(entry.rewrite.slack(values) for entry in compiled.declared)])
-    units = compiled.units(max(np.abs(x).max(), 0.1))
+    units = compiled.units(point_size(x))
     is_feasible = bool((slacks >= -FEASIBILITY * tol * units).all() and np.isfinite(objective))
     allowed = tol * max(abs(objective), objective_floor(compiled.program))
     return Verdict(x, values, objective, slacks, units, is_feasible and _inside_domains(compiled, x, tol), allowed)
@@ -73,13 +73,13 @@ def with_exact_zeros(compiled: Compiled, verdict: Verdict, tol: float) -> Verdic
     if not faint.any():
         return verdict
     for threshold in (1e-5, 1e-7):
-        if not (faint := faint & (np.abs(x) < threshold * max(np.abs(x).max(), 0.1))).any():
+        if not (faint := faint & (np.abs(x) < threshold * point_size(x))).any():
             break
         cleaned = verify(compiled, np.where(faint, 0.0, x), tol)
         if (
             cleaned is not None
             and cleaned.is_feasible
-            and cleaned.objective <= verdict.objective + 0.01 * verdict.allowed
+            and abs(cleaned.objective - verdict.objective) <= 0.01 * verdict.allowed
         ):
             return cleaned
     return verdict

@@ -95,6 +95,10 @@ class AffineMap:
         """Whether `dense` is the whole matrix."""
         return self.sparse is None and len(self.columns) == self.size
 
+    @property
+    def is_constant(self) -> bool:
+        return self.sparse is None and not len(self.columns)
+
     def __call__(self, x: Array) -> Array:
         value = self.linear(x)
         value += self.offset if x.ndim == 1 else self.offset[:, None]

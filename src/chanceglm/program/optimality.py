@@ -21,6 +21,18 @@ def reach(x: Array) -> Array:
     return np.maximum(np.abs(x), 1.0)
 
 
+def point_size(x: Array) -> float:
+    """What violations are measured against: the largest entry, discounted so that one large entry excuses little."""
+    largest = float(np.abs(x).max())
+    return max(largest, 0.1) if largest < 1 else largest**0.5
+
+
+def tightest_radius(program: Program) -> float:
+    """The least positive constant that bounds a cone: such a cone is held to a share of it, however small."""
+    radii = [c.bound.offset[c.bound.offset > 0].min(initial=np.inf) for c in program.cones if c.bound.is_constant]
+    return max(min(radii, default=np.inf), 1e-5)
+
+
 def unbalanced(gradient: Array, l1: Array, x: Array) -> Array:
     """The least gradient plus subgradient of l1'|x|."""
     return np.where(x == 0, gradient - np.clip(gradient, -l1, l1), gradient + l1 * np.sign(x))

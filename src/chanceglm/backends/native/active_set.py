@@ -17,7 +17,7 @@ from chanceglm.backends.native.quadratic import cholesky, solve_quadratic
 from chanceglm.backends.native.smooth import Point, Smooth, accumulator
 from chanceglm.backends.native.start import least_squares_start
 from chanceglm.program import Array, Duals
-from chanceglm.program.optimality import objective_floor, reach, unbalanced
+from chanceglm.program.optimality import objective_floor, point_size, reach, tightest_radius, unbalanced
 
 MOST_COLUMNS = 1500
 MOST_ITERATIONS = 60
@@ -107,13 +107,13 @@ class Search:
         return Iterate(point, slacks, [norms for _, norms in margins], objective, violation)
 
     def run(self, point: Point, most_iterations: int) -> Result:
-        program, floor = self.program, objective_floor(self.program)
+        program, floor, radius = self.program, objective_floor(self.program), tightest_radius(self.program)
         here, pull, penalty = self.visit(point), np.zeros(program.size), 0.0
         recent: list[Iterate] = []
         hessian, columns, last_gap, crawls, length = None, None, np.inf, 0, 1.0
         for iteration in range(most_iterations):
             x, gradient = here.point.x, self.smooth.gradient(here.point)
-            previous, (columns, signs) = columns, self.working_columns(x, gradient - pull)
+            previous, (columns, signs) = columns, self.working_columns(x, gradient - pull, columns)
             is_fresh = hessian is None or not self.is_costly or (self.has_l1 and not np.array_equal(columns, previous))
             while True:
                 if is_fresh:
@@ -124,15 +124,13 @@ class Search:
                     return Result("failed", iterations=iteration)
                 step, margins = solved
                 residual = unbalanced(gradient - step.pull, program.l1, x) if self.has_l1 else gradient - step.pull
-                scale, size = max(abs(here.objective), floor), max(np.abs(x).max(), 0.1)
+                scale, size = max(abs(here.objective), floor), point_size(x)
                 gap = (np.abs(residual) @ reach(x) + step.complementarity) / (self.tol * scale)
-                if (
-                    is_fresh or gap < 0.1 or gap < 0.08 * last_gap
-                ):  # an old Hessian serves while it gains a digit a step
+                if is_fresh or gap < 0.1 or gap < 0.08 * last_gap:  # an old Hessian must gain a digit a step
                     break
                 is_fresh = True
             pull, self.held, self.duals, last_gap = step.pull, step.rows, step.multipliers, gap
-            is_feasible = here.violation <= 1e-4 * self.tol * size
+            is_feasible = here.violation <= 1e-3 * self.tol * min(size, radius)
             if is_feasible and gap <= (0.1 if np.abs(step.direction).max() <= self.tol * size else 1e-3):
                 return self.result("optimal", here, iteration)
             if time.perf_counter() > self.deadline:
@@ -166,12 +164,14 @@ class Search:
                 break
         return self.result("failed", here, iteration + 1)
 
-    def working_columns(self, x: Array, gradient: Array) -> tuple[Array | None, Array | None]:
-        """The columns in play and the sign each l1 column keeps for this step: those not at zero, and the most eager."""
+    def working_columns(self, x: Array, gradient: Array, previous: Array | None) -> tuple[Array | None, Array | None]:
+        """The columns in play, those not at zero and the most eager, and the sign that each keeps for this step."""
         if not self.has_l1:
             return None, None
         l1 = self.program.l1
         chosen = (x != 0) | (l1 == 0)
+        if self.batches and previous is not None:  # the multipliers must answer for the columns at zero too
+            chosen[previous] = True
         eagerness = np.where(chosen, 0.0, np.abs(gradient) - l1)
         eager = np.flatnonzero(eagerness > 0)
         room = max(10, np.count_nonzero(x) // 2)

@@ -43,8 +43,9 @@ class RowBarrier:
         self.jacobian = self.margins.linearise(self.x, self.norms, self.z, system.add)
         system.add(self.jacobian, self.weights)
 
-    def aim(self, mu: float, correction: float) -> Array:
-        """Sets the target for s z = mu, with a share of the last step's second-order term."""
+    def aim(self, mu: float, correction: float, share: float) -> Array:
+        """Aims at s z = mu, with `correction` of the last step's second-order term and `share` of the residual."""
+        self.residual *= share
         self.target = (mu - correction * self.ds * self.dz) / self.s if mu else 0.0
         return self.jacobian.adjoint(self.target - self.weights * self.residual)
 
@@ -108,8 +109,9 @@ class ConeBarrier:
         mix = sign * (head + along / (1 + self.v0))
         return scale * (self.v0 * head + along), scale[:, None] * (tail + mix[:, None] * self.v)
 
-    def aim(self, mu: float, correction: float) -> Array:
+    def aim(self, mu: float, correction: float, share: float) -> Array:
         """The target is W^-1 (lambda \\ (mu e - correction * (W^-1 ds) o (W dz))), where lambda = W z."""
+        self.residual *= share
         pull = self.r * self.residual
         head, tail = -pull * (2 * self.v0**2 - 1), self.v * (-2 * pull * self.v0)[:, None]
         self.target: tuple[Array, Array] | tuple[float, float] = (0.0, 0.0)

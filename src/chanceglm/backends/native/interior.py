@@ -13,7 +13,7 @@ from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.newton import NewtonSystem
 from chanceglm.backends.native.smooth import Point, Smooth
 from chanceglm.program import Array, Duals, Program
-from chanceglm.program.optimality import objective_floor, reach
+from chanceglm.program.optimality import objective_floor, point_size, reach, tightest_radius
 
 MOST_ITERATIONS = 200
 PATIENCE = 15  # iterations without progress before giving up
@@ -23,7 +23,7 @@ AIM = 3e-3  # of the tolerance, so that the point is close to the optimum as wel
 
 def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: float, *, cones_as_rows: bool) -> Result:
     """Minimise a program that has no l1 term, from a point inside its losses' domain."""
-    smooth, floor = Smooth(program), objective_floor(program)
+    smooth, floor, radius = Smooth(program), objective_floor(program), tightest_radius(program)
     point = smooth.evaluate(x)
     gradient = smooth.gradient(point)
     count = sum(batch.rows for batch in Margins.of(program))
@@ -50,7 +50,7 @@ def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: floa
         violation, unpaid = max(violation, np.abs(misses).max(initial=0.0)), unpaid + np.abs(y) @ np.abs(misses)
         # Each error is in units of what the verifier allows.
         allowed, stray = tol * max(abs(point.value), floor), np.abs(residual) @ reach(x)
-        infeasibility = violation / (0.03 * tol * max(np.abs(x).max(), 0.1))
+        infeasibility = violation / (0.03 * tol * min(point_size(x), radius))
         error = max((gap + unpaid + stray) / allowed, infeasibility)
         if not np.isfinite(error):
             break
@@ -72,9 +72,9 @@ def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: floa
             barrier.add_to(system)
         if not system.factor():
             break
-        target, correction = 0.0, 0.0
+        target, correction, share = 0.0, 0.0, 1.0
         for is_corrector in (False, True) if count else (True,):
-            right = sum((barrier.aim(target, correction) for barrier in barriers), -gradient)
+            right = sum((barrier.aim(target, correction, share) for barrier in barriers), -gradient)
             dx, next_y = system.solve(right, -misses)
             inverse = max([1e-30, *(barrier.follow(dx) for barrier in barriers)])
             if not is_corrector:
@@ -82,6 +82,8 @@ def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: floa
                 shrink = max(sum(barrier.gap_after(length) for barrier in barriers) / gap, 0.0)
                 target = max(min(shrink, 1.0) ** 3 * gap, 0.1 * AIM * allowed) / count
                 correction = min(1.0, 10 * length)  # a short predictor step says little about curvature
+                # Residuals that fell faster than the gap would drive the duals up where there is no interior.
+                share = 1 - min(target * count / gap, 0.9)
         del system
         moved = _damped_step(smooth, point, gradient, dx, min(1.0, TO_BOUNDARY / inverse), dx @ right - next_y @ misses)
         if moved is None:
