@@ -2,33 +2,81 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
+from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from chanceglm.backends.base import Backend
-from chanceglm.formulations.slr import SLRProblem
-from chanceglm.language.pooling import Tally
+from chanceglm.backends.registry import get_backend
+from chanceglm.estimators.slr.band import Band, BandSettings, multiplier
+from chanceglm.estimators.slr.grouping import make_grouping
+from chanceglm.estimators.slr.rows import TrainingRows
+from chanceglm.estimators.slr.selection import Selection, best_record, history
+from chanceglm.language.inputs import require
+from chanceglm.language.partitions import Partitions, is_partitioned
+from chanceglm.program import Array
+
+MOST_GROUPS = 30
+CHOICES = {
+    "grouping": ("quantile", "adaptive", "kmeans"),
+    "search": ("path", "annealing"),
+    "group_weights": ("equal", "size"),
+}
 
 
 class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
-    """Logistic regression on the means of groups of rows, each held within a band with probability `beta`."""
+    """Logistic regression on groups of rows, each held within a band by a chance constraint.
+
+    The columns are standardised, a first logistic fit scores the rows, and the rows are grouped. Each group becomes
+    a normal random row labelled with its mean score. The loss at the groups' means is minimised while, in each
+    group, the logit lies within `alpha` of its mean with probability `beta`. The band and the number of groups are
+    those with the least log loss on the training rows.
+
+    Parameters
+    ----------
+    n_groups : a number, several to choose from, or "auto" for 1 to 30 (at most half the rows).
+    grouping : "quantile" (equal shares by score), "adaptive" (the levels with least spread of the logit) or "kmeans".
+    search : "path" follows the one ratio through which alpha and beta act; "annealing" is the paper's search.
+    alpha, beta : with `alpha` given the band is fixed. Otherwise the path keeps `beta` and annealing starts from it.
+    group_weights : "equal", as in the paper, or "size".
+    n_finalists : how many numbers of groups get the whole search, after one band each. None is all of them.
+    n_steps : the proposals of the annealing.
+    C : the first fit's inverse ridge, as in `LogisticRegression`.
+    backend : any backend's name or instance.
+    progress : whether to show a bar; by default on a terminal, once a search has taken two seconds.
+    n_jobs : joblib's workers for the numbers of groups.
+    random_state : seeds k-means and the annealing.
+
+    Attributes
+    ----------
+    coef_, intercept_ : in the units of X.
+    n_groups_, alpha_, beta_, ratio_, train_loss_ : what was chosen, and its mean log loss.
+    groups_ : each group's size, label, and standard deviation of the logit (`spread`, at most `ratio_`).
+    n_merged_ : how many groups of one row were merged into their nearest neighbours.
+    history_ : a row for each band tried.
+    problem_, solution_ : the `SLRProblem` in standardised columns with the intercept last, and its verified answer.
+    """
 
     def __init__(
         self,
-        n_groups: Any = "auto",
+        n_groups: int | Iterable[int] | str = "auto",
         *,
         grouping: str = "quantile",
         search: str = "path",
         alpha: float | None = None,
         beta: float = 0.855,
         group_weights: str = "equal",
+        n_finalists: int | None = 1,
+        n_steps: int = 100,
+        C: float = 1.0,
         backend: str | Backend = "auto",
         progress: bool | None = None,
         n_jobs: int | None = None,
@@ -40,42 +88,123 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
         self.alpha = alpha
         self.beta = beta
         self.group_weights = group_weights
+        self.n_finalists = n_finalists
+        self.n_steps = n_steps
+        self.C = C
         self.backend = backend
         self.progress = progress
         self.n_jobs = n_jobs
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = validate_data(self, X, y, dtype=np.float64)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        scaler = StandardScaler().fit(X)
-        Z = np.column_stack([scaler.transform(X), np.ones(len(X))])
-        scores = LogisticRegression().fit(Z[:, :-1], labels).predict_proba(Z[:, :-1])[:, 1]
-        ranks, records, fits = np.argsort(np.argsort(scores)), [], []
-        z = ndtri((1 + self.beta) / 2)
-        for count in range(1, min(30, len(X) // 2) + 1) if self.n_groups == "auto" else [self.n_groups]:
-            codes = ranks * count // len(X)
-            groups = Tally.of(Z, codes)
-            for alpha in (1.0, 4.5) if self.alpha is None else [self.alpha]:
-                targets = np.bincount(codes, scores) / groups.sizes
-                problem = SLRProblem(groups.means, groups.covariances, targets, alpha, self.beta)
-                fits.append(problem.solve(self.backend)[problem.w])
-                eta = Z @ fits[-1]
-                records.append((count, alpha, self.beta, alpha / z, np.mean(np.logaddexp(0, eta) - labels * eta)))
-        self.history_ = pd.DataFrame(records, columns=["n_groups", "alpha", "beta", "ratio", "train_loss"])
-        best = int(self.history_["train_loss"].argmin())
-        self.n_groups_, self.alpha_, self.beta_, self.ratio_, self.train_loss_ = records[best]
-        self.coef_ = fits[best][None, :-1] / scaler.scale_
-        self.intercept_ = fits[best][-1:] - self.coef_ @ scaler.mean_
+        """X may be a Dask DataFrame, with y a Dask Series or the name of one of its columns."""
+        self._check_settings()
+        rows = TrainingRows.scored(self._blocks(X, y), self.C)
+        counts = self._counts(rows.count)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        grouping = make_grouping(self.grouping, rows, counts, seed)
+        root = np.linalg.cholesky(rows.curvature, upper=True)
+        settings = BandSettings(rows.first_fit, root, self.group_weights == "size", self.backend)
+        selection = Selection(grouping, settings, self.search, self.alpha, self.beta, self.n_steps, seed)
+        records = selection.run(rows, counts, self.n_finalists, self.n_jobs, self.progress)
+
+        best = best_record(records)
+        band = Band(grouping(best.n_groups)[0], settings)
+        self.alpha_, self.beta_, self.n_groups_ = float(best.trial.alpha), float(best.trial.beta), best.formed
+        self.ratio_, self.n_merged_, self.history_ = self.alpha_ / multiplier(self.beta_), best.merged, history(records)
+        self.problem_, self.solution_ = band.solve(self.alpha_, self.beta_, best.trial.w)
+        w = self.solution_[self.problem_.w]
+        self.train_loss_ = float(rows.losses(w[None])[0][0])
+        self.groups_ = pd.DataFrame({"size": band.sizes.astype(int), "label": band.labels, "spread": band.spreads(w)})
+        coefficients, intercept = rows.normaliser.in_user_units(w)
+        self.coef_, self.intercept_ = coefficients[None], np.array([intercept])
         return self
 
     def decision_function(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False) @ self.coef_[0] + self.intercept_[0]
+        """The logit of the second class. Here and below, a Dask DataFrame gives a lazy Dask array."""
+        return self._by_partition(self._logits, X)
 
     def predict_proba(self, X: Any) -> Any:
-        return expit(np.outer(self.decision_function(X), [-1, 1]))
+        return self._by_partition(lambda rows: expit(np.outer(self._logits(rows), [-1.0, 1.0])), X)
 
     def predict(self, X: Any) -> Any:
-        is_second = self.decision_function(X) > 0
-        return self.classes_[is_second.astype(int)]
+        return self._by_partition(lambda rows: self.classes_[(self._logits(rows) > 0).astype(np.intp)], X)
+
+    def _by_partition(self, function: Callable[[Any], Array], X: Any) -> Any:
+        check_is_fitted(self, "coef_")
+        return X.map_partitions(function, meta=function(X._meta)) if is_partitioned(X) else function(X)
+
+    def _logits(self, X: Any) -> Array:
+        rows = validate_data(self, X, reset=False, dtype=np.float64, ensure_min_samples=0, ensure_all_finite=False)
+        return _finite(rows, X) @ self.coef_[0] + self.intercept_[0]
+
+    def _blocks(self, X: Any, y: Any) -> Partitions:
+        """Checked blocks of (X, whether y is the second class)."""
+        if is_partitioned(X):
+            if self.grouping == "kmeans":
+                raise ValueError("grouping='kmeans' needs X in memory; a Dask X takes 'quantile' or 'adaptive'")
+            blocks, columns = Partitions.of_frame(X, {"y": y})
+            validate_data(self, X._meta[columns], skip_check_array=True)
+            y = np.array(blocks.total(_some_classes))
+        else:
+            rows, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2, ensure_all_finite=False)
+            blocks = Partitions([(_finite(rows, X), y)])
+        check_classification_targets(y)
+        classes = np.unique(y)
+        if len(classes) == 1:
+            raise ValueError(f"y has one class, {classes.tolist()[0]!r}, but needs two")
+        if len(classes) > 2:
+            raise ValueError(
+                f"Only binary classification is supported. y has the classes {classes.tolist()[:3]} at least; "
+                "wrap the estimator in OneVsRestClassifier"
+            )
+        self.classes_ = classes
+        return blocks.map(_encoded, classes[1])
+
+    def _counts(self, rows: int) -> list[int]:
+        given = self.n_groups
+        if isinstance(given, str) and given == "auto":
+            return list(range(1, min(MOST_GROUPS, rows // 2) + 1))
+        counts: list[Any] = list(given) if isinstance(given, Iterable) else [given]
+        if not counts or not all(isinstance(count, Integral) and count >= 1 for count in counts):
+            raise ValueError(f"n_groups must be 'auto', or one or more whole numbers of at least 1, not {given!r}")
+        if max(counts) > rows:
+            raise ValueError(f"n_groups must be at most the number of rows ({rows}), but is {max(counts)}")
+        return sorted(set(map(int, counts)))
+
+    def _check_settings(self) -> None:
+        for name, options in CHOICES.items():
+            if getattr(self, name) not in options:
+                raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {getattr(self, name)!r}")
+        limits = {
+            "alpha": ("None or a positive number", Real, np.inf),
+            "beta": ("a probability strictly between 0 and 1", Real, 1),
+            "C": ("a positive, finite number", Real, np.inf),
+            "n_finalists": ("None or a whole number of at least 1", Integral, np.inf),
+            "n_steps": ("a whole number of at least 1", Integral, np.inf),
+        }
+        for name, (rule, kind, top) in limits.items():
+            value = getattr(self, name)
+            if not (rule.startswith("None") if value is None else isinstance(value, kind) and 0 < value < top):
+                raise ValueError(f"{name} must be {rule}, not {value!r}")
+        if self.backend != "auto":
+            get_backend(self.backend)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+def _finite(rows: Array, X: Any) -> Array:
+    require(np.isfinite(rows), "X", "finite", rows, X)
+    return rows
+
+
+def _some_classes(X: Array, y: Any) -> list[Any]:
+    """Three are enough to refuse."""
+    return y.drop_duplicates().iloc[:3].tolist()
+
+
+def _encoded(X: Array, y: Any, second: Any) -> tuple[Array, Array]:
+    return X, np.asarray(y == second, dtype=float)

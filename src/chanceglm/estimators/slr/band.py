@@ -1,0 +1,119 @@
+"""The problems on one set of groups, which differ only in the ratio alpha / Phi^-1((1 + beta) / 2)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import logit, ndtri
+
+from chanceglm.backends.base import Backend
+from chanceglm.formulations.slr import SLRProblem
+from chanceglm.language.convex import sum_squares
+from chanceglm.language.expressions import Variable
+from chanceglm.language.laws import Normal
+from chanceglm.language.pooling import Tally
+from chanceglm.model.solution import Solution
+from chanceglm.program import Array
+
+LABEL_MARGIN = 1e-8  # a mean score that rounds to 0 or 1 would have no finite logit
+TIE_BREAK = 1e-5
+NARROWEST = 1e-3  # a floor under the scale of the ratios, for groups with no spread
+SLACK = 1 - 1e-5  # a band whose widest group uses less of it than this does not bind
+LEVEL = 0.855
+
+
+def multiplier(beta: float) -> float:
+    """alpha over the ratio."""
+    return float(-ndtri((1 - beta) / 2))
+
+
+@dataclass(frozen=True, eq=False)
+class BandSettings:
+    """What the problems on every set of groups share. `root` is R, where R'R is the first fit's curvature."""
+
+    first_fit: Array
+    root: Array
+    by_size: bool
+    backend: str | Backend
+
+    @cached_property
+    def inverse_root(self) -> Array:
+        return np.linalg.inv(self.root)
+
+
+class Band:
+    """The coefficients for any ratio, that is, for any limit on the standard deviation of the logit in a group.
+
+    The loss sees only the groups' means. Where they leave directions undecided, the optimum nearest the first fit
+    is taken, by a slight penalty on those directions alone.
+    """
+
+    def __init__(self, groups: Tally, settings: BandSettings) -> None:
+        self.settings, self.sizes = settings, groups.sizes
+        self.means, self.covariances = groups.means[:, :-1], groups.covariances[:, :-1, :-1]
+        self.labels = np.clip(groups.means[:, -1], LABEL_MARGIN, 1 - LABEL_MARGIN)
+        self.weights = self.sizes / self.sizes.mean() if settings.by_size else None
+        #: The narrowest band that admits the first fit.
+        self.natural_ratio = max(self.spreads(settings.first_fit).max(), NARROWEST)
+        #: Once known: the coefficients that no band holds back, and the ratio from which they are the answer.
+        self.free: Array | None = None
+        self.free_ratio = np.inf
+        self.solved: dict[float, Array] = {}
+
+        # In the coordinates u = R (w - first fit), distance is the rise in the first fit's objective.
+        left, values, right = np.linalg.svd(self.means @ settings.inverse_root)
+        rank = np.count_nonzero(values > 1e-9 * values[0])
+        self.undecided = right[rank:] @ settings.root
+        if rank == len(self.labels):  # every label can be met exactly
+            u = (logit(self.labels) - self.means @ settings.first_fit) @ left / values @ right[:rank]
+            self._keep_free(settings.first_fit + settings.inverse_root @ u)
+
+    def spreads(self, w: Array) -> Array:
+        """The standard deviation of the logit in each group."""
+        return np.sqrt(np.maximum(self.covariances @ w @ w, 0.0))
+
+    def coefficients(self, ratio: float) -> Array:
+        """The optimum. A band that does not bind gives the answer for all wider ones, and those need no solve."""
+        if self.free is not None and ratio >= self.free_ratio:
+            return self.free
+        if ratio not in self.solved:
+            problem, solution = self.solve(ratio * multiplier(LEVEL), LEVEL, self._start(ratio))
+            w = solution[problem.w]
+            if self.free is None and self.spreads(w).max() < SLACK * ratio:
+                self._keep_free(w)
+            else:
+                self.solved[ratio] = w
+            return w
+        return self.solved[ratio]
+
+    def solve(self, alpha: float, beta: float, start: Array) -> tuple[SLRProblem, Solution]:
+        penalty = self._tie_break if len(self.undecided) else None
+        problem = SLRProblem(self.random_rows, None, self.labels, alpha, beta, weights=self.weights, penalty=penalty)
+        return problem, problem.solve(self.settings.backend, start={problem.w: start})
+
+    @cached_property
+    def random_rows(self) -> Normal:
+        return Normal(self.means, cov=self.covariances)
+
+    def _keep_free(self, w: Array) -> None:
+        self.free, self.free_ratio = w, float(self.spreads(w).max())
+        self.solved[self.free_ratio] = w
+
+    def _tie_break(self, w: Variable) -> Any:
+        offsets = w.premultiplied(self.undecided) - self.undecided @ self.settings.first_fit
+        return TIE_BREAK * len(self.labels) * sum_squares(offsets)
+
+    def _start(self, ratio: float) -> Array:
+        """Between the solutions on either side; or else the nearest one, shrunk into the band."""
+        below = max((known for known in self.solved if known <= ratio), default=None)
+        above = min((known for known in self.solved if known > ratio), default=None)
+        if below is not None:
+            share = 0.0 if above is None else (ratio - below) / (above - below)
+            return self.solved[below] + share * (self.solved[below if above is None else above] - self.solved[below])
+        known, w = (self.natural_ratio, self.settings.first_fit) if above is None else (above, self.solved[above])
+        if above is not None and above > 2 * self.natural_ratio:
+            known, w = self.natural_ratio, self.settings.first_fit
+        return np.append(w[:-1] * min(1.0, ratio / known), w[-1])
