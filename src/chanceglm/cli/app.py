@@ -1,0 +1,58 @@
+"""The commands, and how every one of them ends."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from chanceglm.cli import failures, output, problems
+
+app = typer.Typer(
+    name="chanceglm",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=failures.EXIT_CODES,
+)
+for command in (problems.demo, problems.backends, problems.solve):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"chanceglm {version('chanceglm')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Chance-constrained GLMs: declare once, solve on any backend, get a checked answer."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run one command and exit with its code. CHANCEGLM_TRACEBACK=1 lets an error through with its traceback."""
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: output.note(f"Warning: {message}")
+            app(arguments, prog_name="chanceglm")
+    except KeyboardInterrupt:
+        sys.exit(failures.INTERRUPTED)
+    except Exception as error:
+        if os.environ.get("CHANCEGLM_TRACEBACK"):
+            raise
+        sys.exit(failures.report(error, as_json="--json" in arguments))
+    sys.exit(0)
