@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -20,6 +21,7 @@ from chanceglm.language.constraints import Constraint
 from chanceglm.language.convex import Convex, l1, sum_squares
 from chanceglm.language.expressions import Variable
 from chanceglm.language.inputs import group_codes, matrix, numbers, require, row_weights
+from chanceglm.model.baseline import collapse_note
 from chanceglm.model.problem import Problem
 from chanceglm.model.solution import Solution
 from chanceglm.program import Array
@@ -67,6 +69,8 @@ class ChanceGLM(BaseEstimator):
         solution = self._problem(model).solve(self.backend, tol=self.tol, time_limit=self.time_limit)
         if len(model.y) <= model.w.shape[0] and not (self.l1 or self.l2 or solution.reports):
             solution = _shortest(solution, model)
+        if self.constraints and (note := collapse_note(solution)):
+            warnings.warn(note, UserWarning, stacklevel=2)
         intercept = solution[model.b] if isinstance(model.b, Variable) else np.zeros(model.w.shape[1:])[()]
         self.solution_, self.family_, self.n_iter_ = solution, model.family, solution.iterations
         self._has_offset = offset is not None

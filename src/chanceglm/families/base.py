@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from chanceglm.families.information import FittedRows, Information, smooth_information
 from chanceglm.families.recession import probe_recession
 from chanceglm.language.convex import Convex
 from chanceglm.language.losses import declare_loss
@@ -22,6 +23,8 @@ class Family(ABC):
     multivariate: bool = False
     #: The response takes whole values.
     discrete: bool = False
+    #: A row's weight is its number of trials, and so always a count of observations.
+    weights_are_trials: bool = False
     #: The loss is (y - eta)^2 / 2, so that solvers of quadratic programs take it.
     quadratic: bool = False
     #: For a loss of the residual: (left, right) such that value(y, y - left t) = value(y, y + right t).
@@ -76,6 +79,10 @@ class Family(ABC):
     def cdf(self, value: Array, eta: Array, dispersion: Array) -> Array:
         """P(Y <= value) for the response Y at eta."""
         raise NotImplementedError(f"{self.name} has no response law: define cdf(value, eta, dispersion)")
+
+    def information(self, fit: FittedRows) -> Information | None:
+        """What Wald standard errors need. With None, they come from a bootstrap."""
+        return smooth_information(self, fit) if self.differentiable else None
 
     def loss(self, y: Any, eta: Any, *, weights: Any = None, level: Any = None) -> Convex:
         """The weighted sum of the rows' losses. With a random eta, of the bounds that hold with probability `level`."""

@@ -23,6 +23,7 @@ class Binomial(Family):
     link: str = "logit"
 
     discrete = True
+    weights_are_trials = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.link, str) or self.link not in LINKS:
@@ -102,6 +103,7 @@ class Multinomial(Family):
     """logsumexp(eta) - eta[y] for an (n, K) predictor and class numbers y in 0..K-1."""
 
     multivariate = True
+    weights_are_trials = True
 
     @staticmethod
     def _shifted(eta: Array) -> Array:

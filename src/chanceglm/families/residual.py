@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from chanceglm.families.base import Family
+from chanceglm.families.information import FittedRows, Information, huber_information, quantile_information
 from chanceglm.families.validation import require_between
 from chanceglm.program import Array
 
@@ -73,6 +74,9 @@ class Huber(ResidualFamily):
     def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
         return 0.5 * cp.huber(eta - y, self.delta)
 
+    def information(self, fit: FittedRows) -> Information | None:
+        return huber_information(self, fit)
+
 
 @dataclass(frozen=True)
 class Quantile(ResidualFamily):
@@ -96,3 +100,6 @@ class Quantile(ResidualFamily):
 
     def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
         return cp.pos(eta - y) - self.level * (eta - y)
+
+    def information(self, fit: FittedRows) -> Information | None:
+        return quantile_information(self.level, fit)

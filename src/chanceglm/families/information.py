@@ -1,0 +1,99 @@
+"""What the rows tell about eta at an optimum: the parts of a Wald covariance A^-1 B A^-1."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import special
+
+from chanceglm.program import Array
+
+if TYPE_CHECKING:
+    from chanceglm.families.base import Family
+
+
+@dataclass(frozen=True, eq=False)
+class FittedRows:
+    """Rows of positive weight at an optimum of `rank` coefficients. Row i stands for `copies[i]` observations."""
+
+    y: Array
+    eta: Array
+    weights: Array
+    copies: Array
+    rank: float
+
+    @property
+    def freedom(self) -> float:
+        """The residual degrees of freedom; NaN if there are none."""
+        left = float(self.copies.sum() - self.rank)
+        return left if left > 1e-9 else np.nan
+
+    def pooled(self, curvature: float, variance: float) -> Information:
+        """For residuals that share one law, given the curvature and variance of a single observation."""
+        return Information(curvature * self.weights, variance * self.weights**2 / self.copies)
+
+
+@dataclass(frozen=True, eq=False)
+class Information:
+    """Per row, the expected second derivative of the weighted loss (A) and the variance of its first (B).
+
+    For a likelihood, B = dispersion * A.
+    """
+
+    curvature: Array
+    variance: Array
+    dispersion: float | None = None
+
+
+def smooth_information(family: Family, fit: FittedRows) -> Information:
+    """Fisher's information where the loss is an exponential family's, else the sandwich of the rows' own slopes."""
+    first, second = family.derivatives(fit.y, fit.eta)
+    if family.multivariate:
+        curvature = second * fit.weights[:, None, None]
+        return Information(curvature, curvature, 1.0)
+    if (fisher := _fisher(family, fit, first)) is None:
+        return Information(fit.weights * second, (fit.weights * first) ** 2 / fit.copies)
+    pearson = np.divide(first**2, fisher, out=np.zeros(len(first)), where=fisher > 0)
+    dispersion = 1.0 if family.discrete else float(fit.weights @ pearson) / fit.freedom
+    return Information(fit.weights * fisher, dispersion * fit.weights * fisher, dispersion)
+
+
+def _fisher(family: Family, fit: FittedRows, first: Array) -> Array | None:
+    """A slope in proportion to y - mean makes the curvature linear in y, so that its expectation is at y = mean."""
+    try:
+        mean = family.mean(fit.eta)
+    except NotImplementedError:
+        return None
+    with np.errstate(all="ignore"):
+        halfway, fisher = family.derivatives((fit.y + mean) / 2, fit.eta)[0], family.derivatives(mean, fit.eta)[1]
+    rounding = 1e-6 * np.abs(first).max() + 1e-12 * np.max(fisher * (1 + np.abs(fit.eta)))
+    return fisher if (np.abs(2 * halfway - first) <= rounding).all() else None
+
+
+def huber_information(family: Family, fit: FittedRows) -> Information | None:
+    """Huber's covariance for an M-estimate, with his correction for small samples."""
+    first, second = family.derivatives(fit.y, fit.eta)
+    inside = float(np.average(second, weights=fit.copies))
+    if not inside:
+        return None
+    correction = 1.0 + fit.rank / fit.copies.sum() * (1.0 - inside) / inside
+    return fit.pooled(inside, correction**2 * float(fit.copies @ first**2) / fit.freedom)
+
+
+def quantile_information(level: float, fit: FittedRows) -> Information | None:
+    """The curvature is the residuals' density at zero, by an Epanechnikov kernel of Hall and Sheather's width."""
+    residuals, count, z = fit.y - fit.eta, fit.copies.sum(), special.ndtri(level)
+    squared_density = np.exp(-(z**2)) / (2 * np.pi)
+    reach = np.cbrt(special.ndtri(0.975) ** 2 * 1.5 * squared_density / (2 * z**2 + 1) / count)
+    order = np.argsort(residuals)
+    ranks = np.cumsum(fit.copies[order]) - (fit.copies[order] + 1) / 2
+    lower, upper = np.interp(np.array([0.25, 0.75]) * (count - 1), ranks, residuals[order])
+    deviation = np.sqrt(np.average((fit.y - np.average(fit.y, weights=fit.copies)) ** 2, weights=fit.copies))
+    spread = min(deviation, (upper - lower) / 1.34)
+    width = spread * (special.ndtri(level + reach) - special.ndtri(level - reach))
+    if not (1e-6 * deviation < width < np.inf):  # too few rows beyond the quantile, or most residuals tied at zero
+        return None
+    density = float(np.average(0.75 * np.maximum(1 - (residuals / width) ** 2, 0.0), weights=fit.copies)) / width
+    return fit.pooled(density, level * (1 - level)) if density else None
