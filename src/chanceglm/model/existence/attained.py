@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from chanceglm.backends.registry import get_backend
 from chanceglm.compiler.compiled import Compiled
 from chanceglm.errors import SeparationError, SolveError
 from chanceglm.language.convex import Convex
@@ -89,16 +88,12 @@ def recession_directions(program: Program, live: Array, x: Array | None, noise: 
     constrained = bool(program.inequalities or program.equalities or program.cones or program.linear.any())
     if not (constrained and any(map(has_own_variables, program.losses))):
         # The losses alone: constraints can only remove directions.
-        if len(live) == 1 and proofs.pulls_both_ways(parts, live):
+        held = _held_by_losses(program, live) if constrained else live
+        if proofs.overlap_is_plain(program.losses, parts, held, x, noise):
             return None
-        if len(live) <= min(proofs.MOST_VARIABLES, sum(block.rows for block, _ in parts)) and (
-            proofs.pinned_by_two_sided_rows(parts, live, noise)
-            or (x is not None and proofs.fit_proves_overlap(program.losses, parts, live, x, noise))
-        ):
-            return None
-        rows = Rows.of(parts, noise).restricted(live)
+        rows = Rows.of(parts, noise).restricted(held)
         if not rows.is_too_large:
-            partition = find_partition(rows)
+            partition = find_partition(rows, fit=None if x is None else x[held])
             if not partition.strict.any():
                 return None
             if not constrained:
@@ -108,11 +103,20 @@ def recession_directions(program: Program, live: Array, x: Array | None, noise: 
     if len(live) < program.size:
         program, tangents = program.restricted(live), [rows.restricted(live) for rows in tangents]
     program = replace(program, nonconvex=())
-    attained, polyhedron = Relaxation(program).solve(tangents, noise)
+    attained, polyhedron = Relaxation(program).solve(tangents, None if x is None else x[live], noise)
     if attained or polyhedron is not None:
         return polyhedron
     rows = Rows.of([*map(loss_rows, program.losses), *constraint_rows(program)])
-    return CountedCone(rows, program.cones, get_backend("native" if program.cones else "linprog:interior-point"))
+    return CountedCone(rows, program.cones)
+
+
+def _held_by_losses(program: Program, live: Array) -> Array:
+    held = np.zeros(program.size, dtype=bool)
+    for predictor in (predictor for loss in program.losses for predictor in loss.predictors):
+        held[predictor.columns] = True
+        if predictor.sparse is not None:
+            held[predictor.sparse.indices] = True
+    return live[held[live]]
 
 
 def _has_moving_bound(bound: AffineMap) -> bool:

@@ -5,17 +5,20 @@ It takes what row generation does not: second-order cones, variables of single r
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from chanceglm.backends.base import Backend
+from chanceglm.backends.registry import get_backend
 from chanceglm.errors import SolveError
 from chanceglm.model.existence.rows import Block, Rows
 from chanceglm.model.existence.steps import cone_weights
 from chanceglm.program import AffineMap, Array, ConeBatch, Program
 
+CONIC, LINEAR = ("native", "clarabel"), ("linprog:interior-point",)
 VIOLATION = 1e-6  # allowed in a direction whose strict rows are at least 1
 NEGLIGIBLE = 1e-5  # an entry of a direction, relative to the largest
 
@@ -41,17 +44,21 @@ def cone_program(rows: Rows, cones: tuple[ConeBatch, ...] = ()) -> Program:
     )
 
 
-def solved(program: Program, backend: Backend) -> Array:
-    """A minimiser that meets the constraints."""
-    result = backend.solve(program, tol=1e-7, time_limit=None, start=None)
-    if result.x is None or result.status not in ("optimal", "feasible"):
-        raise SolveError(f"backend {backend.name!r} failed on the program that tests for separation: {result.message}")
-    if min((slack.min(initial=0.0) for slack in program.slacks(result.x)), default=0.0) < -VIOLATION:
-        raise SolveError(f"backend {backend.name!r} left the program that tests for separation infeasible")
-    return result.x
+def solved(program: Program, backends: Sequence[str | Backend], tol: float = 1e-7) -> Array:
+    """A minimiser from the first backend that finds one. These programs have no interior, which tries any solver."""
+    failures = []
+    for backend in map(get_backend, backends):
+        result = backend.solve(program, tol=tol, time_limit=None, start=None)
+        if result.x is None or result.status != "optimal":
+            failures.append(f"{backend.name!r} reported {result.status!r} ({result.message})")
+        elif min((slack.min(initial=0.0) for slack in program.slacks(result.x)), default=0.0) < -VIOLATION:
+            failures.append(f"{backend.name!r} broke a constraint")
+        else:
+            return result.x
+    raise SolveError(f"a program of the test for separation was not solved: {'; '.join(failures)}")
 
 
-def count_strict(cone: Program, backend: Backend) -> tuple[Array, Array]:
+def count_strict(cone: Program, backends: Sequence[str | Backend]) -> tuple[Array, Array]:
     """A direction of the cone, and the mask of the inequalities on which it is at least 1."""
     count = sum(rows.rows for rows in cone.inequalities)
     wide = cone.widened(count)
@@ -61,7 +68,7 @@ def count_strict(cone: Program, backend: Backend) -> tuple[Array, Array]:
         capped.append(rows + debit.take(slice(first, first + rows.rows)))
         first += rows.rows
     inequalities = (*capped, credit, debit.with_offset(np.ones(count)))
-    x = solved(replace(wide, linear=debit.adjoint(np.ones(count)), inequalities=inequalities), backend)
+    x = solved(replace(wide, linear=debit.adjoint(np.ones(count)), inequalities=inequalities), backends)
     return x[: cone.size], x[cone.size :] > 0.5
 
 
@@ -77,7 +84,7 @@ class BackendProposer:
         rows = Rows.of([(AffineMap.of(left[:, :rank] * len(matrix) ** 0.5), 1.0)])
         weights = np.zeros(len(matrix))
         try:
-            v, strict = count_strict(cone_program(rows), self.backend)
+            v, strict = count_strict(cone_program(rows), [self.backend])
         except SolveError:
             return start, weights
         if not strict.all():
@@ -88,11 +95,12 @@ class BackendProposer:
 class CountedCone:
     """The directions of any convex cone, found by a backend. One solve gives the rows; each sign takes another."""
 
-    def __init__(self, rows: Rows, cones: tuple[ConeBatch, ...], backend: Backend) -> None:
-        self.rows, self.backend, self.program = rows, backend, cone_program(rows, cones)
+    def __init__(self, rows: Rows, cones: tuple[ConeBatch, ...]) -> None:
+        self.rows, self.program = rows, cone_program(rows, cones)
+        self.backends = CONIC if cones else LINEAR
         self.kept = np.arange(rows.size)
         self.strict = rows.sides != 0
-        self.direction, self.strict[rows.sides != 0] = count_strict(self.program, backend)
+        self.direction, self.strict[rows.sides != 0] = count_strict(self.program, self.backends)
 
     def moves(self, functionals: sp.csr_array) -> Array:
         return np.abs(functionals @ self.direction) > NEGLIGIBLE * np.abs(self.direction).max()
@@ -100,4 +108,4 @@ class CountedCone:
     def reaches(self, functional: Array) -> bool:
         cap = AffineMap.of(sp.csr_array(-functional[None, :]), 1.0)
         program = replace(self.program, linear=-functional, inequalities=(*self.program.inequalities, cap))
-        return bool(functional @ solved(program, self.backend) > 0.5)
+        return bool(functional @ solved(program, self.backends) > 0.5)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
-from chanceglm.backends.registry import get_backend
-from chanceglm.errors import SolveError
 from chanceglm.model.existence import report
+from chanceglm.model.existence.counting import CONIC, solved
 from chanceglm.model.existence.directions import Directions
 from chanceglm.model.existence.limit import limiting_program, strict_parts
 from chanceglm.program import AffineMap, Array, Program
@@ -136,10 +135,7 @@ class Divergence:
             aliased = np.delete(self._live, self._directions.kept)
             keep = np.delete(np.arange(self._program.size), aliased)
             program = limiting_program(self._program, self._directions, self._direction).restricted(keep)
-            result = get_backend("native").solve(program, tol=1e-9, time_limit=None, start=None)
-            if result.status != "optimal" or result.x is None:
-                raise SolveError(f"the limiting fit was not found: {result.message}")
-            values[finite] = self._readout.restricted(keep)(result.x)[finite]
+            values[finite] = self._readout.restricted(keep)(solved(program, CONIC, tol=1e-9))[finite]
         return self._series(values, "estimate")
 
     def to_dict(self) -> dict[str, Any]:

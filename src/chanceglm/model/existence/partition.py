@@ -29,8 +29,11 @@ class Partition:
     direction: Array
 
 
-def find_partition(rows: Rows, propose: Proposer | None = None) -> Partition:
-    """Split the rows. `propose` replaces the built-in first attempt at each working set."""
+def find_partition(rows: Rows, propose: Proposer | None = None, fit: Array | None = None) -> Partition:
+    """Split the rows. `propose` replaces the built-in first attempt at each working set.
+
+    The rows that a `fit` gets most wrong are the likeliest to overlap, so they join the first working set.
+    """
     if rows.count < rows.size:
         basis, triangle = la.qr(rows.take(np.arange(rows.count)).T, mode="economic", check_finite=False)
         narrow = find_partition(Rows((AffineMap.of(triangle.T),), np.abs(rows.sides), rows.noise), propose)
@@ -38,7 +41,11 @@ def find_partition(rows: Rows, propose: Proposer | None = None) -> Partition:
 
     open_rows = rows.sides != 0
     ties = Ties(rows).add_all(~open_rows)
-    working = spread_out(np.flatnonzero(open_rows), rows.batch)
+    candidates = np.flatnonzero(open_rows)
+    working = spread_out(candidates, rows.batch)
+    if fit is not None and len(working) < len(candidates):
+        worst = lowest((rows.products(fit) * rows.sides)[candidates], rows.batch // 2)
+        working = np.union1d(working, candidates[worst])
     v, dimension_seen = np.zeros(rows.size), -1
     for rounds in count():
         working, v = _settle(rows, ties, working, open_rows, v, propose)

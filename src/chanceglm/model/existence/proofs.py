@@ -13,6 +13,19 @@ from chanceglm.program import Array, Loss
 MOST_VARIABLES = 3000  # the proofs by rank hold a dense square matrix
 
 
+def overlap_is_plain(
+    losses: Sequence[Loss], parts: Sequence[tuple[Block, Array]], live: Array, x: Array | None, noise: float
+) -> bool:
+    """The proofs, cheapest first. `parts` holds each loss's rows and sides."""
+    if len(live) <= 1:
+        return not len(live) or pulls_both_ways(parts, live)
+    if len(live) > min(MOST_VARIABLES, sum(block.rows for block, _ in parts)):
+        return False
+    return pinned_by_two_sided_rows(parts, live, noise) or (
+        x is not None and fit_proves_overlap(losses, parts, live, x, noise)
+    )
+
+
 def pulls_both_ways(parts: Sequence[tuple[Block, Array]], live: Array) -> bool:
     """For one free variable, usually the intercept: some loss rises as it grows, and some as it falls."""
     rises = falls = False
@@ -57,7 +70,7 @@ def fit_proves_overlap(
             rounding += (1e-13 + 8 * noise) * total + 1e-15 * loss.weights.sum()
             sizes.append(z)
         floor = float(np.linalg.norm(gradient[live]) + rounding) ** 2
-    if not np.isfinite(floor + gram.trace()):
+    if not floor * len(live) < gram.trace() < np.inf:  # as when constraints hold x far from the minimum
         return False
     # The sample may miss the few rows that hold a rare column, and some directions may change no row at all.
     for _ in range(3):

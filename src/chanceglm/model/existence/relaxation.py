@@ -2,7 +2,8 @@
 
 Every step keeps all of the program's directions, so a row that is tied here is tied there. A cone |Sv| <= a'v gives
 a'v >= 0, its tangent at the solution, and Sv = 0 once a'v is tied. A variable t that is one row's whole predictor
-may only move to that row's falling side, so it is struck from the constraints which that move tightens.
+may only move to that row's falling side, so it is struck from the constraints which that move tightens. So is an
+auxiliary variable whose sign is known, such as a bound on a standard deviation.
 """
 
 from __future__ import annotations
@@ -16,11 +17,12 @@ import scipy.sparse as sp
 from chanceglm.model.existence.directions import Polyhedron
 from chanceglm.model.existence.partition import find_partition
 from chanceglm.model.existence.rows import Block, Rows, loss_rows
+from chanceglm.model.existence.signs import Signs, entry_rows
 from chanceglm.program import AffineMap, Array, ConeBatch, Loss, Program
 
 Part: TypeAlias = tuple[AffineMap, float]
 
-MOST_AUXILIARIES = 100  # with more, the constraints that hold them are left out
+MOST_AUXILIARIES = 100  # with more, they are struck from the constraints, or those are left out
 
 
 def constraint_rows(program: Program) -> list[Part]:
@@ -54,7 +56,7 @@ def spread_rows(cone: ConeBatch, mask: Array) -> AffineMap:
 
 
 class Relaxation:
-    """The variables of a program, sorted into the losses' `own`, those `left_out`, and the `core` that remains."""
+    """The variables of a program, sorted into the losses' `own`, other row-local ones, and the `core` that remains."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -65,36 +67,36 @@ class Relaxation:
             if predictor.sparse is not None:
                 uses += np.bincount(predictor.sparse.indices, minlength=program.size)
 
-        self.own, self.falling = np.zeros(program.size, dtype=bool), np.zeros(program.size)
+        self.own, falling = np.zeros(program.size, dtype=bool), np.zeros(program.size)
         self.loss_parts: list[tuple[Block, Array]] = []
         for loss in program.losses:
             block, sides = loss_rows(loss)
             picks = loss.predictors[0].sparse
             if picks is not None and has_own_variables(loss) and not (in_dense | (uses > 1))[picks.indices].any():
-                self.own[picks.indices], self.falling[picks.indices] = True, sides * np.sign(picks.data)
+                self.own[picks.indices], falling[picks.indices] = True, sides * np.sign(picks.data)
             else:
                 self.loss_parts.append((block, sides))
-        self.left_out = ~in_dense & (uses == 0)
-        if np.count_nonzero(self.left_out) <= MOST_AUXILIARIES:
-            self.left_out[:] = False
-        self.core = np.flatnonzero(~self.own & ~self.left_out)
-        self.held = self.falling == 0  # grows by the own variables that a kept constraint holds back
+        auxiliary = ~in_dense & (uses == 0)
+        local = self.own | auxiliary if np.count_nonzero(auxiliary) > MOST_AUXILIARIES else self.own
+        self.core = np.flatnonzero(~local)
+        self.signs = Signs(local, ~self.own | (falling > 0), ~self.own | (falling < 0))
+        if (local != self.own).any():
+            self.signs.narrow(program)
+        self.loose = self.own & (self.signs.up | self.signs.down)  # until a kept constraint holds it back
 
     def _on_core(self, rows: AffineMap, side: float) -> tuple[Block, Array, Array]:
-        """The rows that stay valid without the other variables: their map, their sides and their positions."""
+        """The rows that stay valid without the local variables: their map, their sides and their positions."""
         kept = np.ones(rows.rows, dtype=bool)
         if rows.sparse is not None and len(self.core) < rows.size:
-            columns, entries = rows.sparse.indices, rows.sparse.data
-            row_of = np.repeat(np.arange(rows.rows), np.diff(rows.sparse.indptr))
-            pushes = entries * self.falling[columns]
-            loosens = pushes * side > 0 if side else pushes != 0
-            kept[row_of[loosens | self.left_out[columns]]] = False
-            self.held[columns[kept[row_of] & (pushes != 0)]] = True
+            columns, entries, row_of = rows.sparse.indices, rows.sparse.data, entry_rows(rows)
+            for sign in (side,) if side else (1.0, -1.0):
+                kept[row_of[self.signs.local[columns] & self.signs.raises(columns, sign * entries)]] = False
+            self.loose[columns[kept[row_of] & (entries != 0)]] = False
         positions = np.flatnonzero(kept)
         rows = rows if kept.all() else rows.take(positions)
         return rows if len(self.core) == rows.size else rows.restricted(self.core), np.full(rows.rows, side), positions
 
-    def solve(self, tangents: Sequence[AffineMap], noise: float) -> tuple[bool, Polyhedron | None]:
+    def solve(self, tangents: Sequence[AffineMap], x: Array | None, noise: float) -> tuple[bool, Polyhedron | None]:
         """Whether an optimum is proved to exist, and else the polyhedron if it is exactly the program's."""
         program, cones = self.program, self.program.cones
         constraints = [self._on_core(*part) for part in constraint_rows(program)]
@@ -107,9 +109,9 @@ class Relaxation:
             rows = Rows.of([*losses, *(part[:2] for part in (*constraints, *spreads, *cuts))], noise)
             if rows.is_too_large:
                 break
-            partition = find_partition(rows)
+            partition = find_partition(rows, fit=None if x is None else x[self.core])
             if not partition.strict.any():
-                return bool(self.held.all()), None
+                return not self.loose.any(), None
             strict, before = rows.split(partition.strict), sum(mask.sum() for mask in at_apex)
             for k, mask in enumerate(at_apex, start=len(program.inequalities)):
                 mask[constraints[k][2][~strict[len(losses) + k]]] = True

@@ -126,9 +126,12 @@ class Rows:
         lengths = np.sqrt(np.concatenate([block.row_squares() for block in self.blocks]))
         return np.where(self.sides < 0, -1.0, 1.0) * reciprocal(lengths)
 
+    def products(self, v: Array) -> Array:
+        return np.concatenate([block.linear(v) for block in self.blocks])
+
     def margins(self, v: Array) -> Array:
         """Every signed unit row times a direction, or times each column of a matrix."""
-        products = np.concatenate([block.linear(v) for block in self.blocks])
+        products = self.products(v)
         products *= self._factors if v.ndim == 1 else self._factors[:, None]
         return products
 
