@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -11,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from chanceglm.backends.attempts import Attempts
 from chanceglm.backends.base import Backend, Result, Status
-from chanceglm.backends.cvxopt_kkt import StandardForm, factorised, flat_view, newton_solver
+from chanceglm.backends.cvxopt_kkt import StandardForm, flat_view, newton_solver
 from chanceglm.backends.deadline import Deadline
-from chanceglm.backends.sequential import Expansion, solve_sequentially, solve_with_second_attempt, starting_eta
+from chanceglm.backends.native.start import starting_point
 from chanceglm.program import Array, Program
+from chanceglm.program.optimality import objective_floor
 
 # Any other status is a failure.
 STATUSES: dict[str, Status] = {"optimal": "optimal", "primal infeasible": "infeasible", "dual infeasible": "unbounded"}
@@ -35,32 +36,22 @@ class CvxoptBackend(Backend):
 
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
         deadline = Deadline(time_limit)
-        solve_directly = partial(self._solve_directly, tol=tol, deadline=deadline)
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            if any(np.isfinite(loss.function.domain).any() for loss in program.losses):  # cp must start inside it
-                return solve_sequentially(program, solve_directly, tol=tol, deadline=deadline)
-            return solve_with_second_attempt(program, solve_directly, tol=tol, deadline=deadline)
 
-    def _solve_directly(self, program: Program, tol: float, deadline: Deadline) -> Result:
-        result = _Run(program, tol, deadline, self.options).result()
-        if result.status == "failed" and result.method == "coneqp":
-            # Only conelp gives certificates. The constraints alone may have one.
-            constraints = Program.minimising(np.zeros(program.size))
-            constraints = replace(constraints, inequalities=program.inequalities, equalities=program.equalities)
-            alone = _Run(replace(constraints, cones=program.cones), tol, deadline, self.options).result()
-            return alone if alone.status == "infeasible" else result
-        return result
+        def call(part: Program, aim: float, unit: float) -> Result:
+            return _Run(part, aim, unit, deadline, self.options).result()
+
+        has_domain = any(np.isfinite(loss.function.domain).any() for loss in program.losses)  # cp must start inside it
+        return Attempts(call, tol, deadline).solve(program, takes_losses=not has_domain)
 
 
 class _Run:
     """One call of a CVXOPT solver, on the objective divided by `unit`."""
 
-    def __init__(self, program: Program, tol: float, deadline: Deadline, options: dict[str, Any]) -> None:
+    def __init__(self, program: Program, aim: float, unit: float, deadline: Deadline, options: dict[str, Any]) -> None:
         self.given, self.program = program, program.without_l1()
         self.form = StandardForm(self.program)
-        self.tol, self.deadline, self.options = tol, deadline, options
+        self.aim, self.unit, self.deadline, self.options = aim, unit, deadline, options
         self.iterations = self.evaluations = 0
-        self.unit = 1.0
 
     def result(self) -> Result:
         needs = self.program.needs
@@ -72,8 +63,6 @@ class _Run:
             status: Status = "time_limit" if self.deadline.passed else "failed"
             return Result(status, iterations=self.iterations, message=str(error), method=method)
         status = STATUSES.get(found["status"], "time_limit" if self.deadline.passed else "failed")
-        if status == "optimal" and max(found["primal infeasibility"], found["dual infeasibility"]) > self.tol:
-            status = "failed"  # CVXOPT trusts its first linear solve, which has no solution if equalities conflict
         result = Result(status, None, None, self.iterations, found["status"], method)
         if status in ("infeasible", "unbounded"):
             return result
@@ -84,8 +73,9 @@ class _Run:
     def _arguments(self) -> dict[str, Any]:
         from cvxopt import matrix
 
-        form, aim = self.form, self.tol / 100
-        options = {"show_progress": False, "abstol": aim / self.unit, "reltol": aim, "feastol": aim, "refinement": 1}
+        form, aim = self.form, self.aim
+        options = {"show_progress": False, "reltol": aim, "feastol": aim, "refinement": 1}
+        options["abstol"] = aim * objective_floor(self.program) / self.unit
         return {
             "G": _operator(form.product, form.adjoint),
             "h": matrix(form.h, (len(form.h), 1), "d"),
@@ -95,31 +85,32 @@ class _Run:
             "options": options | self.options,
         }
 
-    def _newton(self, hessian: Any, scaling: dict[str, Any]) -> Callable[[Any, Any, Any], None]:
+    def _newton(self, seconds: Sequence[Array], factor: float, scaling: dict[str, Any]) -> Callable[..., None]:
         if self.deadline.passed:
             raise ArithmeticError("the time limit passed")  # on which CVXOPT returns its current point
         self.iterations, self.evaluations = self.iterations + 1, 0
-        return newton_solver(self.form, hessian, scaling)
+        return newton_solver(self.form, seconds, factor, scaling, noise=1e-2 * self.aim)
 
     def _conelp(self) -> dict[str, Any]:
         from cvxopt import matrix, solvers
 
-        newton = partial(self._newton, self.form.gram([]))
+        newton = partial(self._newton, [], 0.0)
         return solvers.conelp(matrix(self.program.linear / self.unit), kktsolver=newton, **self._arguments())
 
     def _coneqp(self) -> dict[str, Any]:
         from cvxopt import matrix, solvers
 
-        hessian = self.form.hessian([loss.weights for loss in self.program.losses]) / self.unit
+        curvature = [loss.weights for loss in self.program.losses], 1 / self.unit
+        hessian = _operator(partial(self.form.hessian_product, *curvature))
         linear = matrix(self.program.gradient(np.zeros(self.program.size)) / self.unit)
-        newton = partial(self._newton, hessian)
-        return solvers.coneqp(_operator(hessian.dot), linear, kktsolver=newton, **self._arguments())
+        return solvers.coneqp(hessian, linear, kktsolver=partial(self._newton, *curvature), **self._arguments())
 
     def _cp(self) -> dict[str, Any]:
         from cvxopt import matrix, solvers
 
-        start = self._least_squares_start()
-        objective = _Objective(self.form)
+        start, objective = starting_point(self.program, self.form.layout), _Objective(self.program)
+        if start is None:
+            raise ArithmeticError("no start with a finite objective was found")
         self.unit = self.program.objective_unit
 
         def evaluate(x: Any = None, z: Any = None) -> Any:
@@ -132,50 +123,35 @@ class _Run:
             if not np.isfinite(objective.value + objective.gradient.sum()):
                 return None
             answer = (objective.value / self.unit, matrix(objective.gradient[None, :] / self.unit))
-            return answer if z is None else (*answer, _operator((objective.hessian() * (z[0] / self.unit)).dot))
+            if z is None:
+                return answer
+            return *answer, _operator(partial(self.form.hessian_product, objective.seconds, z[0] / self.unit))
 
         def newton(x: Any, z: Any, scaling: dict[str, Any]) -> Any:
             objective.move_to(flat_view(x))
-            return self._newton(objective.hessian() * (z[0] / self.unit), scaling)
+            return self._newton(objective.seconds, z[0] / self.unit, scaling)
 
-        if evaluate(matrix(start)) is None:
-            raise ArithmeticError("the objective is not finite at the start")
         return solvers.cp(evaluate, kktsolver=newton, **self._arguments())
-
-    def _least_squares_start(self) -> Array:
-        """One step of iteratively reweighted least squares, without the constraints."""
-        seconds, right = [], np.zeros(self.program.size)
-        for loss in self.program.losses:
-            part = Expansion.about(loss, starting_eta(loss), damping=1e-2)
-            seconds.append(part.second)
-            right -= part.gradient(np.zeros(self.program.size))
-        return factorised(self.form.hessian(seconds), self.form.equalities.take(slice(0)))(right)
 
 
 class _Objective:
     """The value and derivatives at the latest point, which cp asks for several times over."""
 
-    def __init__(self, form: StandardForm) -> None:
-        self.form = form
+    def __init__(self, program: Program) -> None:
+        self.program = program
         self.x: Array | None = None
 
     def move_to(self, x: Array) -> None:
         if self.x is not None and np.array_equal(x, self.x):
             return
-        program, self.x = self.form.program, x.copy()
+        program, self.x, self.seconds = self.program, x.copy(), []
         self.value, self.gradient = float(program.penalty(x)), program.linear + program.ridge * x
-        self._seconds, self._hessian = [], None
         for loss in program.losses:
             eta = loss.eta(x)
             first, second = loss.derivatives(eta)
             self.value += loss.total(eta)
             self.gradient += loss.adjoint(first)
-            self._seconds.append(second)
-
-    def hessian(self) -> Any:
-        if self._hessian is None:
-            self._hessian = self.form.hessian(self._seconds)
-        return self._hessian
+            self.seconds.append(second)
 
 
 def _operator(product: Callable[[Array], Array], adjoint: Callable[[Array], Array] | None = None) -> Any:

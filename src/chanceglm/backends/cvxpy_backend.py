@@ -13,10 +13,10 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from chanceglm.backends.attempts import Attempts
 from chanceglm.backends.base import CONVEX, Backend, Result, Status
 from chanceglm.backends.cvxpy_solvers import BY_OWN_NAME, PROFILES, SolverProfile
 from chanceglm.backends.deadline import Deadline
-from chanceglm.backends.sequential import solve_sequentially, solve_with_second_attempt
 from chanceglm.program import Array, Program
 
 # Any other status is a failure. An inaccurate certificate is one too, so that the second attempt looks again.
@@ -53,21 +53,19 @@ class CvxpyBackend(Backend):
         from chanceglm.backends.cvxpy_form import has_exact_form
 
         deadline = Deadline(time_limit)
-        solve_conic = partial(self._solve_conic, tol=tol, deadline=deadline)
+        attempts = Attempts(partial(self._solve_conic, deadline), tol, deadline)
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
-            if all(map(has_exact_form, program.losses)):
-                return solve_with_second_attempt(program, solve_conic, tol=tol, deadline=deadline)
-            return solve_sequentially(program, solve_conic, tol=tol, deadline=deadline)
+            return attempts.solve(program, takes_losses=all(map(has_exact_form, program.losses)))
 
-    def _solve_conic(self, program: Program, tol: float, deadline: Deadline) -> Result:
+    def _solve_conic(self, deadline: Deadline, program: Program, aim: float, unit: float) -> Result:
         import cvxpy as cp
 
         from chanceglm.backends.cvxpy_form import read_duals
         from chanceglm.program.conic import conic_problem
 
-        x, unit = cp.Variable(program.size), 1.0
+        x = cp.Variable(program.size)
         problem = conic_problem(program, x, unit)
-        options = self.profile.options(tol) | self.options
+        options = self.profile.options(program, aim, unit) | self.options
         try:
             data, chain, inverse = problem.get_problem_data(self.solver_name, solver_opts=options)
             if deadline.passed:

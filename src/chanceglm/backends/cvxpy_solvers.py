@@ -6,34 +6,45 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from chanceglm.program import Program
+from chanceglm.program.optimality import objective_floor
+
 
 @dataclass(frozen=True)
 class SolverProfile:
-    """`tolerances` maps each setting to its share of the requested accuracy."""
-
     package: str | None = None
-    tolerances: Mapping[str, float] = field(default_factory=dict)
+    #: The settings for relative accuracy and feasibility.
+    tolerances: tuple[str, ...] = ()
+    #: The setting for the duality gap in the objective's units.
+    absolute_gap: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    #: Settings for a program with smooth losses, on which sequential steps can take over.
+    smooth_settings: Mapping[str, Any] = field(default_factory=dict)
     time_setting: str | None = None
     #: For a solver with no clock: the iteration limit that stands in for one.
     iteration_setting: str | None = None
 
-    def options(self, tol: float) -> dict[str, Any]:
-        return {**self.settings, **{name: share * tol for name, share in self.tolerances.items()}}
+    def options(self, program: Program, aim: float, unit: float) -> dict[str, Any]:
+        options = {**self.settings, **dict.fromkeys(self.tolerances, aim)}
+        if self.absolute_gap:
+            options[self.absolute_gap] = aim * objective_floor(program) / unit
+        return {**options, **self.smooth_settings} if "smooth" in program.needs else options
 
 
 PROFILES = {
-    "CLARABEL": SolverProfile(
-        "clarabel", {"tol_gap_abs": 1e-2, "tol_gap_rel": 1e-2, "tol_feas": 1e-2}, time_setting="time_limit"
+    "CLARABEL": SolverProfile("clarabel", ("tol_gap_rel", "tol_feas"), "tol_gap_abs", time_setting="time_limit"),
+    "ECOS": SolverProfile("ecos", ("reltol", "feastol"), "abstol", {"max_iters": 100}, iteration_setting="max_iters"),
+    "SCS": SolverProfile(
+        "scs",
+        ("eps_abs", "eps_rel"),
+        settings={"max_iters": 20_000},
+        smooth_settings={"max_iters": 1500},
+        time_setting="time_limit_secs",
     ),
-    "ECOS": SolverProfile(
-        "ecos", {"abstol": 1e-2, "reltol": 1e-2, "feastol": 1e-2}, {"max_iters": 200}, iteration_setting="max_iters"
-    ),
-    "SCS": SolverProfile("scs", {"eps_abs": 1e-2, "eps_rel": 1e-2}, time_setting="time_limit_secs"),
-    "OSQP": SolverProfile("osqp", {"eps_abs": 1e-2, "eps_rel": 1e-2}, {"max_iter": 100_000}, "time_limit"),
+    "OSQP": SolverProfile("osqp", ("eps_abs", "eps_rel"), settings={"max_iter": 100_000}, time_setting="time_limit"),
     "HIGHS": SolverProfile("highspy", time_setting="time_limit"),
     "CVXOPT": SolverProfile(
-        "cvxopt", {"abstol": 1e-2, "reltol": 1e-2, "feastol": 1e-2}, {"max_iters": 100}, iteration_setting="max_iters"
+        "cvxopt", ("reltol", "feastol"), "abstol", {"max_iters": 100}, iteration_setting="max_iters"
     ),
 }
 BY_OWN_NAME = ("CLARABEL", "ECOS", "SCS")

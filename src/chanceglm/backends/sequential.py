@@ -14,13 +14,15 @@ from operator import add
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
+from chanceglm.backends.accuracy import judged, objective_size
 from chanceglm.backends.base import Result
 from chanceglm.backends.deadline import Deadline
 from chanceglm.program import AffineMap, Array, Loss, Program, Squares
 
 METHOD = "sequential quadratic steps"
 MAX_STEPS = 100
-LEAST_DAMPING = 1e-10
+MAX_SMALL_STEPS = 10
+FIRST_DAMPING, LEAST_DAMPING = 1e-2, 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,10 @@ class Expansion:
 
     def curved(self, move: Array) -> Array:
         return self.second * move if move.ndim == 1 else np.einsum("ijk,ik->ij", self.second, move)
+
+    def value(self, x: Array) -> float:
+        move = self.loss.eta(x) - self.eta
+        return self.loss.total(self.eta) + float(np.vdot(self.first + self.curved(move) / 2, move))
 
     def gradient(self, x: Array) -> Array:
         return self.loss.adjoint(self.first + self.curved(self.loss.eta(x) - self.eta))
@@ -78,16 +84,21 @@ def _cholesky(matrix: Array) -> Array:
     return np.triu(factor)[: max(rank, 1), np.argsort(pivots)] * scale
 
 
-def starting_eta(loss: Loss) -> Array:
+def starting_eta(loss: Loss, start: Array | None = None) -> Array:
+    """The predictor at `start` if that is inside the domain, else the family's own guess."""
+    low, high = loss.function.domain
+    if start is not None and low < (eta := loss.eta(start)).min() <= eta.max() < high:
+        return eta
     return loss.function.start(loss.y) if len(loss.predictors) == 1 else np.zeros((loss.rows, len(loss.predictors)))
 
 
 def quadratic_model(exact: Program, expansions: Sequence[Expansion], centre: Array) -> Program:
-    """`exact` plus the expansions, up to a constant, as g'(x - centre) + |R (x - centre)|^2 / 2."""
+    """`exact` plus the expansions, written as c + g'(x - centre) + |R (x - centre)|^2 / 2."""
     gradient = np.sum([expansion.gradient(centre) for expansion in expansions], axis=0)
     roots = [expansion.root() for expansion in expansions]
     squares = [Loss(Squares(), root(centre), np.ones(root.rows), (root,)) for root in roots]
-    return replace(exact, linear=exact.linear + gradient, losses=(*exact.losses, *squares))
+    constant = exact.constant + sum(expansion.value(centre) for expansion in expansions) - gradient @ centre
+    return replace(exact, constant=constant, linear=exact.linear + gradient, losses=(*exact.losses, *squares))
 
 
 def _step_length(expansions: Sequence[Expansion], moves: Sequence[Array], decrement: float, noise: float) -> float:
@@ -102,51 +113,49 @@ def _step_length(expansions: Sequence[Expansion], moves: Sequence[Array], decrem
 
 
 def solve_sequentially(
-    program: Program, solve_quadratic: Callable[[Program], Result], *, tol: float, deadline: Deadline
+    program: Program,
+    solve_quadratic: Callable[[Program], Result],
+    *,
+    tol: float,
+    deadline: Deadline,
+    start: Array | None = None,
 ) -> Result:
     """Minimise a program with smooth losses. `solve_quadratic` gets programs whose losses are all quadratic."""
     smooth = [loss for loss in program.losses if not loss.is_quadratic]
     exact = replace(program, losses=tuple(loss for loss in program.losses if loss.is_quadratic))
-    etas, centre = [starting_eta(loss) for loss in smooth], np.zeros(program.size)
-    best, best_value, damping, iterations = Result("failed"), np.inf, 1e-2, 0
+    centre = np.zeros(program.size) if start is None else start
+    etas = [starting_eta(loss, start) for loss in smooth]
+    best, best_value, damping, iterations, small_steps = Result("failed"), np.inf, FIRST_DAMPING, 0, 0
+    message = f"no convergence in {MAX_STEPS} steps"
     for step in range(1, MAX_STEPS + 1):
         expansions = [Expansion.about(loss, eta, damping) for loss, eta in zip(smooth, etas, strict=True)]
         if not all(np.isfinite(part.first).all() and np.isfinite(part.second).all() for part in expansions):
-            return replace(best, status="failed", message="a loss has derivatives that are not finite")
+            message = "a loss has derivatives that are not finite"
+            break
         result = solve_quadratic(quadratic_model(exact, expansions, centre))
         iterations += result.iterations
         result = replace(result, iterations=iterations, method=f"{METHOD} ({step}), each by {result.method}")
-        if result.x is None or result.status not in ("optimal", "feasible"):
+        if result.x is None:
             if best.x is None:
                 return result
-            # The steps share their constraints and their unbounded directions, so a late certificate is wrong.
-            return replace(best, status="time_limit" if deadline.passed else "feasible", message=result.message)
+            message = f"step {step} ended with {result.message!r}"
+            break
 
         centre, value = result.x, program.objective(result.x)
-        if value < best_value:
+        allowed = tol * objective_size(program, value)
+        if value < best_value + allowed and (result.status != "failed" or best.status == "failed"):
             best, best_value = result, value
         moves = [loss.eta(centre) - eta for loss, eta in zip(smooth, etas, strict=True)]
         decrement = sum(float(np.vdot(move, part.curved(move))) for part, move in zip(expansions, moves, strict=True))
-        size = max(1.0, abs(value)) if np.isfinite(value) else 1.0
-        length = _step_length(expansions, moves, decrement, noise=1e-13 * size)
-        if decrement <= 1e-2 * tol * size and length > 0.5 and damping <= 1e-2 and np.isfinite(value):
-            return result
-        if deadline.passed:
-            return replace(best, status="time_limit")
+        length = _step_length(expansions, moves, decrement, noise=1e-13 * allowed / tol)
+        # The coefficients need a smaller last step than the objective does, unless the solver's noise forbids it.
+        small_steps += decrement <= allowed
+        if decrement <= 1e-2 * allowed or (decrement <= allowed and small_steps > 1):
+            checked = judged(program, result, tol)
+            if checked.status == "optimal" or small_steps > MAX_SMALL_STEPS:
+                return checked
+        if deadline.passed or result.status == "time_limit":
+            return replace(best, status="time_limit", iterations=iterations)
         etas = [eta + length * move for eta, move in zip(etas, moves, strict=True)]
         damping = max(damping / 10, LEAST_DAMPING) if length > 0.5 else min(damping / length, 1.0)
-    return replace(best, status="failed", message=f"no convergence in {MAX_STEPS} {METHOD}")
-
-
-def solve_with_second_attempt(
-    program: Program, solve: Callable[[Program], Result], *, tol: float, deadline: Deadline
-) -> Result:
-    """Solve directly; if that falls short on a program with smooth losses, take sequential steps with `solve`."""
-    first = solve(program)
-    if "smooth" not in program.needs or first.status in ("optimal", "infeasible", "time_limit"):
-        return first
-    second = solve_sequentially(program, solve, tol=tol, deadline=deadline)
-    if second.status in ("failed", "time_limit") and first.status in ("feasible", "unbounded"):
-        return first
-    method = f"{second.method}, after a direct solve ended with '{first.message}'"
-    return replace(second, iterations=first.iterations + second.iterations, method=method)
+    return judged(program, replace(best, status="failed", iterations=iterations, message=message), tol)

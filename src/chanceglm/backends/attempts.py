@@ -1,0 +1,87 @@
+"""The order in which an outside solver is tried, until an answer is accurate enough."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from chanceglm.backends.accuracy import judged, objective_size, relative_gap, violation
+from chanceglm.backends.base import Result
+from chanceglm.backends.deadline import Deadline
+from chanceglm.backends.sequential import solve_sequentially
+from chanceglm.program import Program
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """`call(program, aim, unit)` is one run of the solver, at tolerance `aim`, on the objective divided by `unit`."""
+
+    call: Callable[[Program, float, float], Result]
+    tol: float
+    deadline: Deadline
+
+    def solve(self, program: Program, *, takes_losses: bool = True) -> Result:
+        """Without `takes_losses`, the solver sees smooth losses only through sequential quadratic steps."""
+        with np.errstate(all="ignore"):
+            return self._best(program, self._results(program, takes_losses))
+
+    def _results(self, program: Program, takes_losses: bool) -> Iterator[Result]:
+        first = None
+        if takes_losses:
+            first = self._run(program, 1e-2, _unit(program))
+            yield first
+            if first.status in ("infeasible", "failed") and (alone := self._constraints_alone(program)):
+                yield alone
+                return
+        if "smooth" in program.needs:
+            is_close = first is not None and relative_gap(program, first, self.tol) < 1e-2
+            start = first.x if first is not None and is_close else None
+            result = solve_sequentially(program, self.solve, tol=self.tol, deadline=self.deadline, start=start)
+            after = "" if first is None else f", after a direct solve ended with {first.message!r} and fell short"
+            yield replace(result, method=result.method + after)
+            return
+        assert first is not None
+        x = np.zeros(program.size) if first.x is None else first.x
+        size = objective_size(program, program.objective(x) - program.constant)
+        for share, unit in ((1e-3, size), (1e-4, _unit(program)), (1e-1, size), (1e-5, size)):
+            yield self._run(program, share, unit)
+
+    def _run(self, program: Program, share: float, unit: float) -> Result:
+        return judged(program, self.call(program, share * self.tol, unit), self.tol)
+
+    def _constraints_alone(self, program: Program) -> Result | None:
+        """A certificate of infeasibility, if there is one. Beside a badly scaled objective it could be false."""
+        if not (program.inequalities or program.equalities or program.cones):
+            return None
+        zeros = np.zeros(program.size)
+        bare = replace(program, linear=zeros, ridge=zeros, l1=zeros, constant=0.0, losses=())
+        result = self.call(bare, 1e-2 * self.tol, 1.0)
+        return result if result.status == "infeasible" else None
+
+    def _best(self, program: Program, results: Iterable[Result]) -> Result:
+        """The first optimal result; failing that the last certificate, or else the best point."""
+        seen: list[Result] = []
+        for result in results:
+            seen.append(result)
+            if result.status in ("optimal", "time_limit") or self.deadline.passed:
+                break
+        best = seen[-1]
+        if best.status not in ("optimal", "infeasible", "unbounded"):
+            status = "time_limit" if self.deadline.passed else best.status
+            best = min(reversed(seen), key=lambda result: _shortfall(program, result))
+            best = replace(best, status=status) if status == "time_limit" else best
+        return replace(best, iterations=sum(result.iterations for result in seen))
+
+
+def _unit(program: Program) -> float:
+    """Solvers are tuned to objectives as users write them, so only an extreme scale is changed at first."""
+    unit = program.objective_unit
+    return unit / float(np.clip(unit, 1.0, 1e5))
+
+
+def _shortfall(program: Program, result: Result) -> tuple[float, float]:
+    if result.x is None:
+        return np.inf, 0.0
+    return (0.0 if result.status == "feasible" else violation(program, result.x)), program.objective(result.x)
