@@ -72,6 +72,16 @@ def test_every_way_to_give_errors_is_the_same_model(tumours):
     np.testing.assert_allclose(spreads, 1 / (stats.t.ppf(0.975, 5) * np.sqrt(3 / 5)), rtol=1e-5)
 
 
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_row_of_zero_weight_takes_its_constraint_with_it(tumours, is_shared):
+    X, y, errors = tumours
+    kept = ~np.isin(np.arange(len(y)), [152, 212])  # the two rows whose bands bind
+    given, left = (errors[0], errors[0]) if is_shared else (errors, errors[kept])
+    model = cg.ChanceGLMClassifier(l2=0, constraints=cg.StableScore())
+    expected = clone(model).fit(X[kept], y[kept], errors=left).solution_.objective
+    assert model.fit(X, y, kept, errors=given).solution_.objective == pytest.approx(expected, rel=1e-6)
+
+
 def test_every_difference_of_class_scores_is_stable():
     model = cg.ChanceGLMClassifier(constraints=cg.StableScore(0.5)).fit(*load_iris(return_X_y=True), errors=0.2)
     widths = [stats.norm.ppf(0.975) * 0.2 * np.linalg.norm(a - b) for a, b in combinations(model.coef_, 2)]
@@ -149,6 +159,13 @@ def test_a_pipeline_can_rescale_the_errors_with_the_columns(tumours):
     with sklearn.config_context(enable_metadata_routing=True):
         pipeline = Pipeline(steps, transform_input=["errors"]).fit(X.to_numpy(), y, errors=errors)
     assert pipeline["glm"].solution_.objective == pytest.approx(154.103322, rel=1e-6)
+
+
+def test_errors_left_behind_by_a_scaler_are_noticed(tumours):
+    X, y, errors = tumours
+    steps = [("scale", StandardScaler()), ("glm", cg.ChanceGLMClassifier(constraints=cg.StableScore()))]
+    with pytest.warns(UserWarning, match="'x3' of X is standardised"):
+        Pipeline(steps).fit(X, y, glm__errors=errors)
 
 
 def test_routing_gives_the_offset_to_fit_and_score():

@@ -129,9 +129,12 @@ class ChanceGLM(BaseEstimator):
         model = GLMModel(
             family, X, targets, w, b if self.fit_intercept else 0.0, rows, classes, weights, shift, spread, by
         )
+        if spread is not None and isinstance(X, np.ndarray):
+            _warn_if_unscaled(X, spread, columns)
         if len(rows) == count:
             return model
-        per_row = {name: getattr(model, name) for name in ("X", "sample_weight", "offset", "errors", "by")}
+        per_row = {name: getattr(model, name) for name in ("X", "sample_weight", "offset", "by")}
+        per_row["errors"] = spread if spread is not None and spread.ndim > 1 else None
         return replace(model, **{name: part[rows] for name, part in per_row.items() if part is not None})
 
     def _problem(self, model: GLMModel) -> Problem:
@@ -229,7 +232,7 @@ def _offset(offset: Any, shape: tuple[int, ...]) -> Array | None:
 
 
 def _errors(errors: Any, shape: tuple[int, int], names: Array | None) -> Array | None:
-    """Errors with one row per row of X. Named errors are matched to X's columns when the names are the same."""
+    """Named errors are matched to X's columns when the names are the same."""
     if errors is None:
         return None
     labels = list(getattr(errors, "columns", errors.keys() if hasattr(errors, "keys") else []))
@@ -243,4 +246,18 @@ def _errors(errors: Any, shape: tuple[int, int], names: Array | None) -> Array |
     if values.shape not in ((), shape[1:], shape):
         raise ValueError(f"errors must have shape {shape[1:]}, {shape} or {(*shape, shape[1])}, not {values.shape}")
     require(values >= 0, "errors", "non-negative standard deviations", values, errors)
-    return np.broadcast_to(values, shape)
+    return values
+
+
+def _warn_if_unscaled(X: Array, errors: Array, columns: list[str]) -> None:
+    """A standardised column with an error larger than its whole spread has most likely left its errors behind."""
+    variances = errors.diagonal(axis1=1, axis2=2) if errors.ndim == 3 else errors * errors
+    typical = np.broadcast_to(variances, X.shape).mean(axis=0)
+    worst = int(np.argmax(typical))
+    if typical[worst] > 1.0 and abs(X[:, worst].var() - 1.0) < 1e-9:
+        warnings.warn(
+            f"Column {columns[worst]!r} of X is standardised, but its errors are about {typical[worst] ** 0.5:.3g}. "
+            "A scaler does not rescale errors: use standardize=True in its place.",
+            UserWarning,
+            stacklevel=4,
+        )
