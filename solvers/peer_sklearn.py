@@ -20,7 +20,7 @@ class ScikitLearn(Contestant):
         else:
             # liblinear penalises the intercept, unless its column is large. Before 1.8 the lasso was a `penalty`.
             lasso = {"penalty": "l1"} if LogisticRegression().get_params().get("penalty") == "l2" else {"l1_ratio": 1}
-            options = {"intercept_scaling": 1e3, "tol": tol, "max_iter": 1000, "random_state": 0}
+            options = {"intercept_scaling": 1e3, "tol": 10 * tol, "max_iter": 1000, "random_state": 0}
             model = LogisticRegression(C=1 / arrays["lam"], solver="liblinear", **lasso, **options)
         model.fit(arrays["X"], arrays["y"])
         return Answer({"w": model.coef_, "b": model.intercept_}, iterations=np.max(model.n_iter_))

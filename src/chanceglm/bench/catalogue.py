@@ -7,7 +7,7 @@ import hashlib
 import re
 import runpy
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,10 @@ def load_problem(path: str | Path) -> Problem:
 
 def load_contestants(path: str | Path) -> list[Contestant]:
     """The file's `backend`, or its list of `contestants`."""
-    names = definitions(path)
+    try:
+        names = definitions(path)
+    except Exception as error:
+        raise ValueError(f"{path} could not be loaded: {type(error).__name__}: {error}") from error
     given = [names["backend"]] if "backend" in names else names.get("contestants")
     if not isinstance(given, list | tuple) or not all(isinstance(one, Backend | Contestant) for one in given):
         raise ValueError(f"{str(path)!r} must define `backend`, a cg.Backend instance, or a list `contestants`")
@@ -55,6 +58,8 @@ def load_contestants(path: str | Path) -> list[Contestant]:
 
 def find_cases(given: Any, seed: int = 0) -> list[Case]:
     """The cases that `run` would take these for."""
+    if isinstance(given, Mapping):
+        given = [declared(problem, name) for name, problem in given.items()]
     cases = [case for one in _several(given) for case in _cases(one, seed)]
     return _distinct({(case.name, case.seed, case.fingerprint): case for case in cases}.values(), "cases")
 
@@ -111,6 +116,8 @@ def _cases(given: Any, seed: int) -> Iterator[Case]:
 
 def declared(problem: Problem, name: str) -> Case:
     """A Problem as a case. It has no arrays, so peers cannot take it, and its declaration is off the clock."""
+    if not isinstance(problem, Problem) or not isinstance(name, str):
+        raise TypeError(f"cases must map names to Problems, but maps {name!r} to a {type(problem).__name__}")
     return Case(name, partial(dict, problem=problem), _uncompiled, fingerprint=f"{problem.key:x}")
 
 

@@ -42,3 +42,10 @@ def _processor() -> str:
     table = Path("/proc/cpuinfo")
     match = re.search(r"model name\s*: (.+)", table.read_text()) if table.exists() else None
     return match[1] if match else platform.processor() or platform.machine()
+
+
+def session_lines(session: Session) -> list[str]:
+    """A sentence each for the machine, the versions and the settings."""
+    machine = session.machine | {"memory": f"{session.machine.get('memory', 0) / 1e9:.0f} GB"}
+    parts = {"Machine": machine, "Versions": session.versions, f"Settings of {session.started}": session.settings}
+    return [f"{title}: {', '.join(f'{key} {value}' for key, value in part.items())}." for title, part in parts.items()]

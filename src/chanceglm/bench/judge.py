@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from chanceglm.backends.completion import Landscape
 from chanceglm.bench.cases import Arrays, Case
 from chanceglm.bench.contestants import Answer
 from chanceglm.bench.records import Reference
@@ -57,7 +56,7 @@ def judge(case: Case, arrays: Arrays, answer: Answer, reference: Reference, tol:
         problem = case.declare(**arrays)
         compiled, x = problem.compiled, _completed(problem, answer)
     checked = verify(compiled, x, tol)
-    if checked is None or not np.isfinite(checked.objective):
+    if checked is None or not np.isfinite([checked.objective, checked.slacks.min(initial=0.0)]).all():
         return {"status": "failed", "message": "the answer or its objective is not finite"}
     assert reference.objective is not None
     unit = max(abs(reference.objective), objective_floor(compiled.program))
@@ -86,5 +85,7 @@ def _completed(problem: Problem, answer: Answer) -> Array:
     is_whole = len(given) == len(problem.variables) and not any(entry.is_implied for entry in compiled.declared)
     if is_whole or not np.isfinite(x).all():
         return x
+    from chanceglm.backends.completion import Landscape
+
     landscape = Landscape(compiled.program, x)
     return compiled.point(compiled.values(landscape.point(x[landscape.sampled])) | given)

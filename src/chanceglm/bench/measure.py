@@ -75,6 +75,7 @@ def timing_job(
         "compile_times": [compiling for _, compiling, _ in samples],
         "solve_times": [total - compiling - verifying for total, compiling, verifying in samples],
         "verify_times": [verifying for _, _, verifying in samples],
+        "claim": answer.verdict if answer.solution is None else answer.solution.status,
         "iterations": int(answer.iterations),
         "message": str(answer.message),
         "peak_memory": _peak_memory(),

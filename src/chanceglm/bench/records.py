@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 FORMAT, VERSION = "chanceglm-bench", 1
 OPENING = json.dumps({"format": FORMAT})[:-1].encode()
 ACCURACIES = {"low": 1e-3, "medium": 1e-6, "high": 1e-8}
+NOT_ENTERED = ("unsupported", "missing")
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Run:
     size: int = 0
     #: The tolerance that the contestant was last given.
     tol: float | None = None
+    #: What it said of its own answer: a Solution's status, or a verdict.
+    claim: str | None = None
     objective: float | None = None
     violation: float | None = None
     error: float | None = None
@@ -96,6 +99,11 @@ class Run:
     @property
     def is_solved(self) -> bool:
         return self.status == "solved"
+
+    @property
+    def is_failure(self) -> bool:
+        """Entered, and not solved."""
+        return not self.is_solved and self.status not in NOT_ENTERED
 
     @property
     def time(self) -> float:

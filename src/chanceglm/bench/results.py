@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from chanceglm.bench.records import Record, Reference, Run, Session, Settings, median, read_records
+from chanceglm.bench.records import NOT_ENTERED, Record, Reference, Run, Session, Settings, median, read_records
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SHIFT = 0.01  # seconds: differences well under it count for little in a mean
-NOT_ENTERED = ("unsupported", "missing")
 COLUMNS = "case seed contestant accuracy status time fastest slowest repeats compile solve verify peak_mb".split()  # noqa: SIM905
 COLUMNS += ["objective", "violation", "error", "iterations", "message"]
 

@@ -26,21 +26,26 @@ def run(
     accuracies: str | Iterable[str] = "medium",
     seed: int = 0,
     output: str | Path | None = None,
+    references: Iterable[Reference] = (),
     progress: Callable[[Run], None] | None = None,
     **settings: Any,
 ) -> Results:
     """Time and judge every contestant on every case, each in a process of its own.
 
     `cases` is one or several of: a suite's name, a shape such as "slr-200x30", a problem file, a folder of them,
-    a Problem or a Case. `contestants` is one or several of: a name, a solver file, a folder of them, a Backend or
-    a Contestant; by default, the convex backends that are installed. `settings` are the fields of `Settings`.
-    If the file `output` exists, the runs in it are kept and only the others are made. `progress` gets each new Run.
+    a Problem or a Case; or a mapping from names to Problems.
+    `contestants` is one or several of: a name, a solver file, a folder of them, a Backend or a Contestant;
+    by default, the convex backends that are installed. `settings` are the fields of `Settings`.
+    If the file `output` exists, the runs in it are kept and only the others are made.
+    `references` from earlier Results spare finding them again. `progress` gets each new Run.
     """
     chosen, levels = Settings(**settings), _checked_accuracies(accuracies)
     problems, entrants = find_cases(cases, seed), find_contestants(contestants)
     path = None if output is None else Path(output)
     records = [] if path is None else _resumed(path, chosen)
-    references = {(r.case, r.seed, r.fingerprint): r for r in records if isinstance(r, Reference) and r.verdict}
+    known = {
+        (r.case, r.seed, r.fingerprint): r for r in (*references, *records) if isinstance(r, Reference) and r.verdict
+    }
     done = {(r.case, r.seed, r.contestant, r.accuracy): r for r in records if isinstance(r, Run)}
     unsaved: list[Record] = [describe_session(chosen, (name for entrant in entrants for name in entrant.packages))]
 
@@ -53,10 +58,11 @@ def run(
 
     def reference_of(case: Case) -> Reference:
         key = (case.name, case.seed, case.fingerprint)
-        if key not in references:
-            references[key] = _reference(case, chosen)
-            save(references[key])
-        return references[key]
+        if key not in known:
+            known[key] = _reference(case, chosen)
+        if known[key] not in records:
+            save(known[key])
+        return known[key]
 
     for case in problems:
         for entrant in entrants:
@@ -66,15 +72,16 @@ def run(
                 if earlier and earlier.fingerprint == fingerprint and earlier.status not in ("missing", "unjudged"):
                     continue
                 found = _refusal(case, entrant) or _measured(case, entrant, reference_of(case), chosen, level)
-                place = {"seed": case.seed, "series": case.series, "size": case.size, "fingerprint": fingerprint}
-                save(result := Run(case.name, entrant.name, level, **place, **found))
+                found |= {"seed": case.seed, "series": case.series, "size": case.size, "fingerprint": fingerprint}
+                save(result := Run(case.name, entrant.name, level, **found))
                 if progress is not None:
                     progress(result)
     return Results(records)
 
 
 def _checked_accuracies(accuracies: str | Iterable[str]) -> list[str]:
-    levels = list(dict.fromkeys(accuracies if isinstance(accuracies, list | tuple | set | dict) else [accuracies]))
+    is_several = isinstance(accuracies, Iterable) and not isinstance(accuracies, str)
+    levels = list(dict.fromkeys(accuracies if is_several else [str(accuracies)]))
     if not levels or not all(level in ACCURACIES for level in levels):
         raise ValueError(f"accuracies must be among {', '.join(ACCURACIES)}, not {accuracies!r}")
     return levels
