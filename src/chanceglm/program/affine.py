@@ -43,6 +43,14 @@ def scale_sparse_rows(matrix: sp.csr_array, factors: Array) -> sp.csr_array:
     return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
+def transposed_product(matrix: sp.csr_array, z: Array) -> Array:
+    """matrix' z. For few entries, building the transpose would cost more than the product."""
+    if matrix.nnz > 5000 or z.ndim > 1:
+        return matrix.T @ z
+    lengths = matrix.indptr[1:] - matrix.indptr[:-1]
+    return np.bincount(matrix.indices, matrix.data * z.repeat(lengths), matrix.shape[1]).astype(float, copy=False)
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class AffineMap:
     """x -> dense @ x[columns] + sparse @ x + offset, for x of `size` entries.
@@ -117,7 +125,7 @@ class AffineMap:
         """A'z, for the map's matrix A and one number per row."""
         if self.is_full:
             return z @ self.dense
-        total = np.zeros(self.size) if self.sparse is None else self.sparse.T @ z
+        total = np.zeros(self.size) if self.sparse is None else transposed_product(self.sparse, z)
         if len(self.columns):
             total[self.columns] += z @ self.dense
         return total

@@ -131,15 +131,18 @@ class DiagonalSpread(Spread):
         return self.squares @ self.inner.row_squares()
 
     def take(self, rows: Array | slice) -> DiagonalSpread:
-        return DiagonalSpread(self.scales[rows], self.inner)
+        return self._with(rows, self.inner)
 
     def scaled(self, factors: Array) -> DiagonalSpread:
         return DiagonalSpread(self.scales * factors[:, None], self.inner)
 
     def remapped(self, remap: Remap) -> DiagonalSpread:
-        spread = DiagonalSpread(self.scales, remap(self.inner))
-        if "squares" in self.__dict__:
-            spread.__dict__["squares"] = self.squares
+        return self._with(slice(None), remap(self.inner))
+
+    def _with(self, rows: Array | slice, inner: AffineMap) -> DiagonalSpread:
+        spread = DiagonalSpread(self.scales[rows], inner)
+        if isinstance(rows, slice) and "squares" in self.__dict__:  # a view, so worth keeping
+            spread.__dict__["squares"] = self.squares[rows]
         return spread
 
     def to_map(self) -> AffineMap:
@@ -178,9 +181,10 @@ class DenseSpread(Spread):
         return self.inner.combined((weighted[:, None, :] @ self.factors)[:, 0])
 
     def gram_rows(self, weights: Array) -> tuple[AffineMap, Array]:
-        stacked = self.factors.reshape(-1, self.inner.rows)
-        repeated = np.repeat(weights * self.multipliers**2, self.width)
-        if self.rows <= 16:
+        rows = slice(None) if weights.all() else np.flatnonzero(weights)
+        stacked = self.factors[rows].reshape(-1, self.inner.rows)
+        repeated = (weights * self.multipliers**2)[rows].repeat(self.width)
+        if len(stacked) <= 20 * self.inner.rows:
             return self.inner.combined(stacked), repeated
         gram = weighted_gram(stacked, repeated)
         scale = np.sqrt(gram.diagonal())

@@ -20,7 +20,8 @@ from chanceglm.program import Array, Duals
 from chanceglm.program.optimality import objective_floor, point_size, reach, tightest_radius, unbalanced
 
 MOST_COLUMNS = 1500
-MOST_ITERATIONS = 60
+MOST_ITERATIONS = 100
+PATIENCE = 18  # steps without halving the gap, which is how an apex shows
 COSTLY_HESSIAN = 2e7  # multiplications above which a Hessian is worth sampling and reusing
 
 
@@ -29,6 +30,8 @@ def suits(smooth: Smooth) -> bool:
     program = smooth.program
     free = np.count_nonzero(program.l1 == 0)
     if not (smooth.losses or program.ridge.any()) or free > MOST_COLUMNS:
+        return False
+    if any(loss.function.domain != (-np.inf, np.inf) for loss in smooth.losses):  # a barrier keeps eta inside
         return False
     if free > 300 and free > 3 * sum(loss.rows for loss in smooth.losses):
         return False
@@ -111,6 +114,7 @@ class Search:
         here, pull, penalty = self.visit(point), np.zeros(program.size), 0.0
         recent: list[Iterate] = []
         hessian, columns, last_gap, crawls, length = None, None, np.inf, 0, 1.0
+        least_gap, idle = np.inf, 0
         for iteration in range(most_iterations):
             x, gradient = here.point.x, self.smooth.gradient(here.point)
             previous, (columns, signs) = columns, self.working_columns(x, gradient - pull, columns)
@@ -160,7 +164,8 @@ class Search:
                     return self.result("optimal" if is_feasible and gap < 1 else "failed", here, iteration)
             here = moved
             crawls += length < 0.1 and bool(program.cones or self.smooth.folded)
-            if crawls >= 5:
+            least_gap, idle = (gap, 0) if gap < least_gap / 2 else (least_gap, idle + 1)
+            if crawls >= 5 or idle > PATIENCE:
                 break
         return self.result("failed", here, iteration + 1)
 
@@ -197,11 +202,15 @@ class Search:
             z[active if chosen is None else np.searchsorted(chosen, active)] = duals[duals > 0]
             batch, norms = (batch, norms) if chosen is None else (batch.take(chosen), norms[chosen])
             add = accumulator(hessian, columns) if len(active) else None
+            if len(active) and batch.spread is not None:
+                # A broken cone gets the curvature that it will have once the norm is back at its bound.
+                radii = norms + (slacks if chosen is None else slacks[chosen])
+                z *= np.clip(norms / np.maximum(radii, 1e-150), 1.0, 100.0 if batch.bound.is_constant else 1.0)
             jacobians.append(batch.linearise(x, norms, z, add).to_dense())
             rows.append(np.arange(batch.rows) if chosen is None else chosen)
         if self.batches or self.has_l1:  # the subproblem's accuracy needs a floor under the curvature
             diagonal = hessian.ravel()[:: width + 1]
-            typical = np.median(diagonal) or diagonal.max() or 1.0
+            typical = np.sort(diagonal)[width // 2] or diagonal.max() or 1.0
             diagonal += np.where(diagonal > 0, 1e-8, 1e-5) * typical
         factor = cholesky(hessian)
         if factor is None:

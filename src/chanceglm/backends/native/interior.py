@@ -28,6 +28,7 @@ def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: floa
     gradient = smooth.gradient(point)
     count = sum(batch.rows for batch in Margins.of(program))
     mu = _objective_scale(program, point) / max(count, 1)
+    mu = max(mu, float(np.sqrt(mu * np.abs(program.linear).max())))  # one row may have to carry a whole cost
     barriers: list[RowBarrier | ConeBarrier] = [RowBarrier(Margins(rows), x, mu) for rows in program.inequalities]
     for cone in program.cones:
         barriers.append(
@@ -79,11 +80,11 @@ def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: floa
             inverse = max([1e-30, *(barrier.follow(dx) for barrier in barriers)])
             if not is_corrector:
                 length = min(1.0, 1 / inverse)
-                shrink = max(sum(barrier.gap_after(length) for barrier in barriers) / gap, 0.0)
-                target = max(min(shrink, 1.0) ** 3 * gap, 0.1 * AIM * allowed) / count
+                centring = min(max(sum(barrier.gap_after(length) for barrier in barriers) / gap, 0.0), 1.0) ** 3
+                target = max(centring * gap, 0.1 * AIM * allowed) / count
                 correction = min(1.0, 10 * length)  # a short predictor step says little about curvature
                 # Residuals that fell faster than the gap would drive the duals up where there is no interior.
-                share = 1 - min(target * count / gap, 0.9)
+                share = 1 - min(centring, 0.9)
         del system
         moved = _damped_step(smooth, point, gradient, dx, min(1.0, TO_BOUNDARY / inverse), dx @ right - next_y @ misses)
         if moved is None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from chanceglm.program import AffineMap, Array, Program, Spread
 from chanceglm.program.cones import reciprocal
+
+CHUNK_ROWS = 1024
 
 #: Takes a map A and weights u, and adds A' diag(u) A to a Hessian.
 Accumulator: TypeAlias = Callable[[AffineMap, Array], None]
@@ -45,12 +47,31 @@ class Margins:
         return total if self.spread is None else total - self.spread.tangent_adjoint(x, norms, z)
 
     def linearise(self, x: Array, norms: Array, z: Array | None = None, add: Accumulator | None = None) -> AffineMap:
-        """The Jacobian. Given z >= 0, `add` also gets the Hessian of -z'margins: sum z (S'S - uu') / |Sx + f|."""
+        """The Jacobian, with any offset. Given z >= 0, `add` gets the Hessian of -z'margins.
+
+        That is sum z (S'S - uu') / |Sx + f|, where u is the gradient of the norm.
+        """
         if self.spread is None:
             return self.bound
-        falls = self.spread.tangents(x, -norms)  # -u
-        if z is not None and add is not None:
-            weights = z * reciprocal(norms)
-            add(*self.spread.gram_rows(weights))
-            add(falls, -weights)
-        return self.bound + falls
+        spread, bound = self.spread, self.bound
+        weights = None if z is None else z * reciprocal(norms)
+        if weights is not None and add is not None:
+            add(*spread.gram_rows(weights))
+
+        def falls(part: Spread, rows: slice) -> AffineMap:
+            """-u for these rows."""
+            tangents = part.tangents(x, -norms[rows])
+            if weights is not None and add is not None:
+                add(tangents, -weights[rows])
+            return tangents
+
+        if self.rows <= CHUNK_ROWS or spread.inner.sparse is not None:
+            return bound + falls(spread, slice(None))
+        columns = np.union1d(bound.columns, spread.inner.columns)
+        spread = spread.remapped(lambda inner: replace(inner, columns=columns, dense=inner.dense_on(columns)))
+        dense = np.empty((self.rows, len(columns)))
+        for first in range(0, self.rows, CHUNK_ROWS):  # so that no temporary leaves the cache
+            rows = slice(first, first + CHUNK_ROWS)
+            part = replace(bound, dense=bound.dense[rows], sparse=None, offset=bound.offset[rows])
+            np.add(part.dense_on(columns), falls(spread.take(rows), rows).dense, out=dense[rows])
+        return replace(bound, columns=columns, dense=dense)

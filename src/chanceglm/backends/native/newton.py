@@ -16,7 +16,7 @@ from scipy.sparse.linalg import splu
 from chanceglm.backends.native.layout import Layout, LocalPart
 from chanceglm.backends.native.quadratic import cholesky
 from chanceglm.program import AffineMap, Array, Loss
-from chanceglm.program.affine import scale_sparse_rows
+from chanceglm.program.affine import scale_sparse_rows, transposed_product
 from chanceglm.program.limits import require_memory
 
 
@@ -147,7 +147,10 @@ class NewtonSystem:
         return sum(parts, np.zeros(len(self.dense)))
 
     def _to_local(self, shared_values: Array) -> Array:
-        parts = (local.matrix.T @ (w * shared.linear(shared_values).T).T for shared, local, w in self.coupled)
+        parts = (
+            transposed_product(local.matrix, (w * shared.linear(shared_values).T).T)
+            for shared, local, w in self.coupled
+        )
         return sum(parts, np.zeros((len(self.diagonal), *shared_values.shape[1:])))
 
     def _solve_inner(self, right: Array) -> Array:

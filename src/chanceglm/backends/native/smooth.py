@@ -9,7 +9,7 @@ import numpy as np
 from chanceglm.backends.native.margins import Accumulator, Margins
 from chanceglm.program import AffineMap, Array, Loss, Program
 
-CHUNK_ROWS = 2048
+BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +94,8 @@ class Smooth:
         seconds = point.seconds[len(self.program.losses) :]
         for term, norms, z, second in zip(self.folded, point.norms, self.folded_duals(point), seconds, strict=True):
             weights = second * term.slope**2
-            for first in range(0, len(z), CHUNK_ROWS):
-                rows = slice(first, first + CHUNK_ROWS)
+            for first in range(0, len(z), BLOCK_ROWS):
+                rows = slice(first, first + BLOCK_ROWS)
                 add(term.margins.take(rows).linearise(point.x, norms[rows], z[rows], add), weights[rows])
         return total
 
