@@ -6,11 +6,14 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import statsmodels.api as sm
+from scipy import stats
 from scipy.special import expit, softmax
 from statsmodels.genmod.families import links
+from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import chanceglm as cg
 from tests.data import DATA, ROOT, read_data
+from tests.references import lime
 
 rng = np.random.default_rng(1)
 ROWS = 300
@@ -150,6 +153,25 @@ def test_the_bootstrap_of_a_table_draws_trials_and_not_rows():
     log_odds_ratio_error = np.sqrt(1 / 100 + 1 / 300 + 1 / 300 + 1 / 200)
     errors = solution.standard_errors(method="bootstrap", samples=300)
     assert errors["slope"] == pytest.approx(log_odds_ratio_error, rel=0.12)
+
+
+def test_a_likelihood_assembled_from_pieces_is_bootstrapped():
+    """Log-logistic regression with a free shape, whose -n log(shape) is a loss on one row."""
+    solution, table = lime("4d.0").solve(), read_data("lime.csv")
+    errors = solution.standard_errors(samples=300)
+    assert errors.attrs["method"] == "bootstrap"
+    columns = [np.log(table["DBH"]), np.log(table["Age"]), table["Origin"] == "Natural", table["Origin"] == "Planted"]
+    design = np.column_stack([*columns, np.ones(len(table))])
+
+    def log_densities(theta):
+        return stats.fisk.logpdf(table["Foliage"], theta[0], scale=np.exp(design @ theta[1:] / theta[0]))
+
+    names = ["k", "w[0]", "w[1]", "w[2]", "w[3]", "b"]
+    estimate = solution.coefficients[names].to_numpy()
+    influence = approx_fprime(estimate, log_densities) @ np.linalg.inv(
+        approx_hess(estimate, lambda t: log_densities(t).sum())
+    )
+    np.testing.assert_allclose(errors[names], np.linalg.norm(influence, axis=0), rtol=0.12)
 
 
 def test_the_bootstrap_is_seeded_whatever_the_number_of_jobs():

@@ -23,7 +23,7 @@ class Family(ABC):
     multivariate: bool = False
     #: The response takes whole values.
     discrete: bool = False
-    #: A row's weight is its number of trials, and so always a count of observations.
+    #: A row's weight is its number of trials, and so a count of observations.
     weights_are_trials: bool = False
     #: The loss is (y - eta)^2 / 2, so that solvers of quadratic programs take it.
     quadratic: bool = False

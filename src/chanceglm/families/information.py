@@ -47,14 +47,16 @@ class Information:
     dispersion: float | None = None
 
 
-def smooth_information(family: Family, fit: FittedRows) -> Information:
+def smooth_information(family: Family, fit: FittedRows) -> Information | None:
     """Fisher's information where the loss is an exponential family's, else the sandwich of the rows' own slopes."""
     first, second = family.derivatives(fit.y, fit.eta)
     if family.multivariate:
         curvature = second * fit.weights[:, None, None]
         return Information(curvature, curvature, 1.0)
     if (fisher := _fisher(family, fit, first)) is None:
-        return Information(fit.weights * second, (fit.weights * first) ** 2 / fit.copies)
+        # The slopes of a single row, or of rows that the fit interpolates, say nothing of their variance.
+        has_spread = len(first) > 1 and np.isfinite(fit.freedom)
+        return Information(fit.weights * second, (fit.weights * first) ** 2 / fit.copies) if has_spread else None
     pearson = np.divide(first**2, fisher, out=np.zeros(len(first)), where=fisher > 0)
     dispersion = 1.0 if family.discrete else float(fit.weights @ pearson) / fit.freedom
     return Information(fit.weights * fisher, dispersion * fit.weights * fisher, dispersion)

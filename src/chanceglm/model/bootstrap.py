@@ -49,12 +49,17 @@ def _refit_each(problem: Problem, generators: list[Any], frequency_weights: bool
 def _reweighted(term: LossTerm, rng: np.random.Generator, frequency_weights: bool) -> LossTerm:
     """Each observation gets an exponential weight, and the sum of k of those is Gamma(k)."""
     family, y = term.family, term.y
-    if family.weights_are_trials and not family.multivariate:
+    is_table = family.weights_are_trials and _is_whole(term.weights) and _is_whole(term.weights * y)
+    if is_table and not family.multivariate:
         successes, failures = rng.gamma(term.weights * y), rng.gamma(term.weights * (1.0 - y))
         weights = successes + failures
         y = np.divide(successes, weights, out=y.copy(), where=weights > 0)
-    elif frequency_weights or family.weights_are_trials:
+    elif frequency_weights or is_table:
         weights = rng.gamma(term.weights)
     else:
         weights = term.weights * rng.standard_exponential(len(y))
     return replace(term, y=y, weights=weights * (term.weights.sum() / weights.sum()))
+
+
+def _is_whole(counts: Array) -> bool:
+    return bool(np.abs(counts - np.rint(counts)).max() < 1e-3)

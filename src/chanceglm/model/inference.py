@@ -44,7 +44,7 @@ def standard_errors(
     """A standard error for each of `solution.coefficients`. `attrs` holds the "method" used and a "note".
 
     `dispersion` replaces 1 (discrete families) or Pearson's estimate in Wald errors. With `frequency_weights`, a weight
-    counts as that many observations; for Binomial and Multinomial it always does. `samples`, `seed` and `n_jobs` are
+    counts as that many observations; for Binomial and Multinomial it is a number of trials. `samples`, `seed` and `n_jobs` are
     the bootstrap's. `baseline` saves solving the unconstrained problem again.
     """
     if method not in METHODS:
@@ -80,7 +80,7 @@ def _wald(
     _require_plain_fit(solution, baseline)
     found = wald_errors(solution, dispersion, frequency_weights)
     if found is None:
-        raise NoWaldErrors("the loss has no curvature to estimate them from")
+        raise NoWaldErrors("a loss has no curvature, or too few rows, to estimate them from")
     by_key, dispersions = found
     errors = np.concatenate([by_key.get(v.key, np.full(v.size, np.nan)) for v in solution.problem.variables])
     note = "Standard errors are Wald's"

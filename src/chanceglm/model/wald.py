@@ -54,6 +54,8 @@ def wald_errors(
     if len(terms) > 1:
         ranks = [np.trace(_gram([loss], [part], root)) for loss, part in zip(losses, curvatures, strict=True)]
     parts = [part for part in informations(ranks) if part]
+    if len(parts) < len(terms):
+        return None
     ratios = [
         None if part.dispersion is None else factor * part.dispersion
         for (factor, _), part in zip(terms, parts, strict=True)
