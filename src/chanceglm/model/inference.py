@@ -44,8 +44,8 @@ def standard_errors(
     """A standard error for each of `solution.coefficients`. `attrs` holds the "method" used and a "note".
 
     `dispersion` replaces 1 (discrete families) or Pearson's estimate in Wald errors. With `frequency_weights`, a weight
-    counts as that many observations; for Binomial and Multinomial it is a number of trials. `samples`, `seed` and `n_jobs` are
-    the bootstrap's. `baseline` saves solving the unconstrained problem again.
+    counts as that many observations; for Binomial and Multinomial it is a number of trials. `samples`, `seed` and
+    `n_jobs` are the bootstrap's. `baseline` saves solving the unconstrained problem again.
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
