@@ -31,6 +31,12 @@ from .families import Poisson as Poisson
 from .families import Quantile as Quantile
 from .families import Tweedie as Tweedie
 from .families.checks import check_family as check_family
+from .formulas.data import model_data as model_data
+from .formulas.fitting import fit as fit
+from .formulas.fitting import fit_slr as fit_slr
+from .formulas.model import FittedModel as FittedModel
+from .formulas.separation import check_separation as check_separation
+from .formulas.storage import load_model as load_model
 from .formulations.lasso import LassoLogisticProblem as LassoLogisticProblem
 from .formulations.separation.detect import detect_separation as detect_separation
 from .formulations.separation.problem import SeparationProblem as SeparationProblem
@@ -58,3 +64,4 @@ from .model.sweep import compare as compare
 from .model.sweep import sweep as sweep
 from .program import Program as Program
 from .search import cross_entropy as cross_entropy
+from .tables.reading import read_table as read_table

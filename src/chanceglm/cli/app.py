@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from chanceglm.cli import failures, output, problems
+from chanceglm.cli import bench, failures, fitting, inspection, output, prediction, problems
 
 app = typer.Typer(
     name="chanceglm",
@@ -21,7 +21,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=failures.EXIT_CODES,
 )
-for command in (problems.demo, problems.backends, problems.solve):
+for command in (
+    problems.demo,
+    fitting.fit,
+    prediction.predict,
+    inspection.separation,
+    fitting.slr,
+    inspection.select,
+    problems.solve,
+    problems.backends,
+    bench.bench,
+):
     app.command()(command)
 
 

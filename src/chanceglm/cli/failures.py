@@ -20,11 +20,23 @@ EXIT_CODES = (
 ARGUMENTS = re.compile(
     r"\b(header_row|encoding|separator|decimal|sheet|na|skip_missing|family|positive|by|offset)=(True|'[^']*'|\d+|)"
 )
+PHRASES = {
+    "`.limiting_fit`": "`chanceglm separation --limiting-fit`",
+    "cg.sum_squares(w)": "`chanceglm fit --l2 1`",
+    "summary(standard_errors=True)": "--bootstrap",
+}
+
+
+def in_commands(text: str) -> str:
+    """The library's advice, for someone at the command line."""
+    for python, command in PHRASES.items():
+        text = text.replace(python, command)
+    return text
 
 
 def report(error: Exception, *, as_json: bool) -> int:
     """Say what went wrong, and return the exit code."""
-    code, message = _exit_code(error), ARGUMENTS.sub(_as_option, str(error))
+    code, message = _exit_code(error), in_commands(ARGUMENTS.sub(_as_option, str(error)))
     if isinstance(error, OSError) and error.filename:
         message = f"{error.filename}: {error.strerror}"
     elif code == UNEXPECTED:

@@ -30,7 +30,9 @@ def _printable(text: Any, stream: Any) -> str:
     return CONTROLS.sub("?", str(text)).encode(encoding, "backslashreplace").decode(encoding)
 
 
-def print_table(title: str, table: pd.DataFrame, formats: Mapping[str, str] | None = None) -> None:
+def print_table(
+    title: str, table: pd.DataFrame, formats: Mapping[str, str] | None = None, rest: str = "--json gives them all"
+) -> None:
     """Numbers to the right and text to the left. Nothing is cut to fit a width; a long table says what it left out."""
     columns = []
     for name, values in table.head(MOST_ROWS).items():
@@ -44,7 +46,7 @@ def print_table(title: str, table: pd.DataFrame, formats: Mapping[str, str] | No
     for row in zip(*columns, strict=True):
         say(("  " + "  ".join(row)).rstrip())
     if len(table) > MOST_ROWS:
-        say(f"  and {len(table) - MOST_ROWS} more rows; --json gives them all")
+        say(f"  and {len(table) - MOST_ROWS} more rows; {rest}")
 
 
 def print_json(result: Any) -> None:

@@ -36,7 +36,7 @@ def demo(as_json: Json = False) -> None:
         coefficients = solution.coefficients.to_frame().assign(unconstrained=free.coefficients)
         output.print_table("Coefficients, of standardised columns", coefficients.reset_index(names="name"))
         output.say(f"\nLoss {solution.objective:.6f}; without the constraint {free.objective:.6f}.")
-        _print_audit(audit)
+        print_audit(audit)
         output.say(f"  Without the constraint, the worst patient's probability is {free_audit['achieved'][0]:.3f}.")
     with output.working("Solving on every installed backend"):
         table = cg.compare(problem, time_limit=DEMO_SECONDS)
@@ -110,6 +110,7 @@ def solve(
     """Run a Python file, and solve the problem that it declares."""
     with output.working("Solving"):
         from chanceglm.bench.catalogue import load_problem
+        from chanceglm.model.baseline import collapse_note
 
         with failures.running(file):
             problem = load_problem(file)
@@ -122,6 +123,8 @@ def solve(
         return
     output.say(repr(problem) + (f"\n\n{extras['program']}" if program else ""))
     output.say(f"\n{verdict(solution)}")
+    if collapsed := collapse_note(solution):
+        output.say(collapsed)
     coefficients = solution.coefficients
     if len(coefficients) > output.MOST_ROWS:
         coefficients = coefficients[coefficients != 0]
@@ -133,7 +136,7 @@ def solve(
     if solution.reports:
         output.print_table("Constraints", solution.constraints.drop(columns="method"))
     if audit:
-        _print_audit(extras["audit"])
+        print_audit(extras["audit"])
 
 
 def verdict(solution: cg.Solution) -> str:
@@ -148,7 +151,7 @@ def solution_fields(solution: cg.Solution) -> dict[str, Any]:
     return {name: getattr(solution, name) for name in (*names, "coefficients", "constraints")}
 
 
-def _print_audit(audit: pd.DataFrame) -> None:
+def print_audit(audit: pd.DataFrame) -> None:
     if len(audit):
         formats = dict.fromkeys(("achieved", "lower", "upper"), ".4f")
         output.print_table("Probability achieved in the worst row, with a 95% interval", audit, formats)

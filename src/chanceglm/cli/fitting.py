@@ -1,0 +1,209 @@
+"""The commands that fit a model: fit and slr."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import chanceglm as cg
+from chanceglm.cli import options, output
+from chanceglm.cli.failures import in_commands
+from chanceglm.cli.files import TableFile, formula_of, reads_table, require_output
+from chanceglm.cli.problems import print_audit, solution_fields
+
+FAMILIES = (
+    "gaussian, binomial, probit, cloglog, multinomial, hinge, poisson, gamma, negative_binomial[:ALPHA], "
+    "tweedie[:POWER], quantile[:LEVEL] or huber[:DELTA]. By default binomial for labels or two values, else gaussian."
+)
+
+
+@reads_table
+def fit(
+    file: TableFile,
+    target: options.Target = None,
+    formula: options.Formula = None,
+    family: Annotated[str | None, Option(metavar="NAME", help=FAMILIES)] = None,
+    positive: options.Positive = None,
+    weights: options.Weights = None,
+    offset: Annotated[str | None, Option(metavar="COLUMN", help="Added to the score, as in 'log(exposure)'.")] = None,
+    error: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=STD", help="A column's measurement error: a column or a number. May be repeated."),
+    ] = None,
+    stable: Annotated[
+        float | None, Option(metavar="WIDTH", help="Measurement error moves each row's score by at most this.")
+    ] = None,
+    margin: Annotated[bool, Option("--margin", help="Charge each row the loss that its error keeps it under.")] = False,
+    cap: Annotated[
+        list[str] | None, Option(metavar="[GROUP=]MEAN", help="Predictions in each group are at most this.")
+    ] = None,
+    floor: Annotated[
+        list[str] | None, Option(metavar="[GROUP=]MEAN", help="Predictions in each group are at least this.")
+    ] = None,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="The groups of --cap, --floor and the totals.")] = None,
+    among: Annotated[str | None, Option(metavar="CLASS", help="Bound only the rows with this response.")] = None,
+    scale: Annotated[str, Option(metavar="mean|score", help="What --cap and --floor bound.")] = "mean",
+    level: Annotated[float, Option(help="The probability with which each constraint holds.")] = 0.95,
+    law: Annotated[
+        str | None,
+        Option(metavar="NAME", help="normal, moments or empirical. By default errors are normal, groups empirical."),
+    ] = None,
+    l1: Annotated[float, Option("--l1", help="The lasso's weight, against the summed loss.")] = 0.0,
+    l2: Annotated[float, Option("--l2", help="The ridge's weight, against the summed loss.")] = 0.0,
+    standardize: Annotated[bool, Option("--standardize", help="Penalise as if columns were standardised.")] = False,
+    bootstrap: Annotated[bool, Option("--bootstrap", help="Standard errors also where Wald's do not apply.")] = False,
+    save: options.Save = None,
+    backend: options.BackendName = "auto",
+    tol: options.Tolerance = 1e-6,
+    time_limit: options.TimeLimit = None,
+    as_json: options.Json = False,
+    skip_missing: options.SkipMissing = False,
+) -> None:
+    """Fit a GLM to a table, under chance constraints."""
+    formula, errors = formula_of(target, formula), _pairs(error, "--error", "COLUMN=STD")
+    if bool(errors) != (stable is not None or margin):
+        raise ValueError(
+            "--error COLUMN=STD gives the measurement errors for --stable or --margin; each needs the other"
+        )
+    if among is not None and not (cap or floor):
+        raise ValueError("--among chooses the rows of --cap or --floor, and neither is given")
+    if not 0 < level < 1:
+        raise ValueError(f"--level must be a probability strictly between 0 and 1, not {level:g}")
+    require_output(save, file.path)
+    with file.opened("Fitting") as table:
+        laws: dict[str, Any] = {"law": law} if law else {}
+        rules: list[Any] = [] if stable is None else [cg.StableScore(stable, level, **laws)]
+        rules += [cg.Margin(level, **laws)] if margin else []
+        for kind, bounds, name in ((cg.GroupCap, cap, "--cap"), (cg.GroupFloor, floor, "--floor")):
+            if bounds:
+                rules.append(kind(_bound(bounds, name), level, among=among, scale=scale, **laws))
+        model = cg.fit(
+            formula,
+            table,
+            family=family,
+            constraints=rules,
+            weights=weights,
+            offset=offset,
+            errors=errors,
+            by=by,
+            positive=positive,
+            skip_missing=skip_missing,
+            l1=l1,
+            l2=l2,
+            standardize=standardize,
+            backend=backend,
+            tol=tol,
+            time_limit=time_limit,
+        )
+        summary = model.summary(standard_errors=bootstrap or None)
+        audit = model.solution.problem.audit(model.solution)
+    _save(model, save)
+    if as_json:
+        fields = ("totals", "unconstrained_objective", "collapsed", "notes")
+        tables = {name: getattr(summary, name) for name in fields} | {"totals": summary.totals.to_dict("index")}
+        tables["coefficients"] = summary.coefficients.to_dict("index")
+        output.print_json(_described(model) | solution_fields(model.solution) | {"summary": tables, "audit": audit})
+        return
+    output.say(f"{model.title}\n\n{in_commands(repr(summary))}")
+    print_audit(audit)
+
+
+@reads_table
+def slr(
+    file: TableFile,
+    target: options.Target = None,
+    formula: options.Formula = None,
+    positive: options.Positive = None,
+    n_groups: Annotated[
+        str, Option("--n-groups", metavar="N|LOW-HIGH", help="The number of groups, or a range to choose from.")
+    ] = "auto",
+    grouping: Annotated[str, Option(metavar="NAME", help="quantile, adaptive or kmeans.")] = "quantile",
+    search: Annotated[str, Option(metavar="NAME", help="How the band is chosen: path or annealing.")] = "path",
+    alpha: Annotated[float | None, Option(help="Fix the band's half-width instead of searching.")] = None,
+    beta: Annotated[float, Option(help="The probability of the band.")] = 0.855,
+    group_weights: Annotated[str, Option(metavar="equal|size", help="The weight of each group's loss.")] = "equal",
+    save: options.Save = None,
+    backend: options.BackendName = "auto",
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    as_json: options.Json = False,
+    skip_missing: options.SkipMissing = False,
+) -> None:
+    """Fit a stochastic logistic regression to a table."""
+    formula, counts = formula_of(target, formula), _counts(n_groups)
+    require_output(save, file.path)
+    with file.opened("Fitting") as table:
+        model = cg.fit_slr(
+            formula,
+            table,
+            positive=positive,
+            skip_missing=skip_missing,
+            n_groups=counts,
+            grouping=grouping,
+            search=search,
+            alpha=alpha,
+            beta=beta,
+            group_weights=group_weights,
+            backend=backend,
+            random_state=seed,
+            n_jobs=jobs,
+            progress=False,
+        )
+    _save(model, save)
+    record, groups = model.record, model.estimator.groups_
+    if as_json:
+        output.print_json(_described(model) | record | {"coefficients": model.coefficients, "groups": groups})
+        return
+    output.say(
+        f"{model.title}\n\n{record['n_groups']} groups, alpha {record['alpha']:.4g}, beta {record['beta']:.4g}: "
+        f"{record['status']}, by backend {record['backend']!r}. Mean log loss on these rows {record['train_loss']:.6g}."
+    )
+    output.print_table("Coefficients", model.coefficients.rename_axis("name").reset_index())
+    output.print_table(f"Groups (the spread of the logit is at most {record['ratio']:.4g})", groups)
+
+
+def _described(model: cg.FittedModel) -> dict[str, Any]:
+    return {
+        "formula": model.formula,
+        "family": model.family.name,
+        "classes": model.classes,
+        "rows": model.record["rows"],
+    }
+
+
+def _save(model: cg.FittedModel, path: Path | None) -> None:
+    if path is not None:
+        model.save(path)
+        output.note(f"Saved the model to {path}.")
+
+
+def _pairs(given: list[str] | None, option: str, form: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in given or ():
+        name, _, value = (part.strip() for part in text.rpartition("="))
+        if not name or not value or name in pairs:
+            raise ValueError(f"{option} must be {form}, once for each, but is given {text!r}")
+        pairs[name] = value
+    return pairs
+
+
+def _bound(given: list[str], option: str) -> float | dict[str, float]:
+    """One bound for all, or one for each group."""
+    form = "one number, or GROUP=NUMBER"
+    try:
+        if len(given) == 1 and "=" not in given[0]:
+            return float(given[0])
+        return {group: float(value) for group, value in _pairs(given, option, form).items()}
+    except ValueError:
+        raise ValueError(f"{option} must be {form} once for each group, but is given {', '.join(given)}") from None
+
+
+def _counts(text: str) -> str | range:
+    low, _, high = text.partition("-")
+    if text == "auto":
+        return text
+    if not (low.isdecimal() and (high or low).isdecimal() and 1 <= int(low) <= int(high or low) <= 1_000_000):
+        raise ValueError(f"--n-groups must be auto, a number or a range such as 2-30, not {text!r}")
+    return range(int(low), int(high or low) + 1)

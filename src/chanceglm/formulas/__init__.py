@@ -1,0 +1,1 @@
+"""Models from a formula and a table, and their saved form."""

@@ -1,0 +1,140 @@
+"""A formula and a table as the arrays that a model is fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chanceglm.formulas.design import Design
+from chanceglm.formulas.expressions import Categories, Expression
+from chanceglm.formulas.measurement import matrix_errors
+from chanceglm.formulas.parsing import parse
+from chanceglm.formulas.rows import Rows, categorical, wanted_kinds
+from chanceglm.program import Array
+from chanceglm.tables.reading import as_table
+from chanceglm.tables.table import Table, listed
+
+MOST_CLASSES = 200
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelData:
+    """`X` has named columns and no intercept. `y` holds numbers or labels. What was not asked for is None."""
+
+    formula: str
+    response: str
+    design: Design
+    rows: Rows
+    X: pd.DataFrame
+    y: Any
+    weights: Array | None
+    offset: Array | None
+    errors: Array | None
+    by: Array | None
+
+    @property
+    def has_labels(self) -> bool:
+        return isinstance(self.y, pd.Categorical)
+
+    def numbers(self, family: str) -> Array:
+        if self.has_labels:
+            raise ValueError(f"the response {self.response} holds labels such as {self.y[0]!r}; {family} needs numbers")
+        return self.y
+
+    def classes(self, positive: Any = None) -> pd.Categorical:
+        """The response as labels. Of two classes the second is the one modelled: `positive`, if that is given."""
+        labels = categorical(self.y).remove_unused_categories()
+        if self.weights is not None:  # a class that has only rows of no weight is not one
+            present = labels[self.weights > 0].remove_unused_categories()
+            labels = pd.Categorical.from_codes(present.categories.get_indexer(labels).clip(0), present.categories)
+        classes = labels.categories.tolist()
+        if not 2 <= len(classes) <= MOST_CLASSES:
+            raise ValueError(
+                f"the response {self.response} must have 2 to {MOST_CLASSES} classes, but has {listed(classes, 5)}"
+            )
+        if positive is None:
+            return labels
+        if len(classes) > 2:
+            raise ValueError(f"positive is for two classes, but {self.response} has {listed(classes)}")
+        return labels.reorder_categories(
+            classes[:: 1 if find_label(positive, classes, "positive") == classes[1] else -1]
+        )
+
+
+def find_label(given: Any, labels: list[Any], name: str) -> Any:
+    """The label that `given` is, or spells."""
+    spellings = [given, str(given)]
+    with suppress(ValueError, TypeError):
+        spellings.append(float({"true": 1, "false": 0}.get(str(given).lower(), given)))
+    for spelling in spellings:
+        if spelling in labels:
+            return labels[labels.index(spelling)]
+    raise ValueError(f"{name} must be one of {listed(labels)}, not {given!r}")
+
+
+def model_data(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    offset: str | None = None,
+    errors: Mapping[str, str | float] | None = None,
+    by: str | None = None,
+    skip_missing: bool = False,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> ModelData:
+    """Expand `formula` on `data`: a DataFrame, a file's path or a `read_table` result.
+
+    `weights`, `offset` and `by` are columns or expressions of columns. `errors` maps a column or a factor of the
+    formula to its standard deviation: a column, an expression or a number. `functions` adds to those that formulas
+    know. A row with a missing value in a column that is used is an error, unless `skip_missing` is set.
+    """
+    table, functions = as_table(data), functions or {}
+    if not isinstance(errors, Mapping | None):
+        raise TypeError("errors must map each measured column to the column of its errors, as in {'x': 'x_error'}")
+    given = {"weights": weights, "offset": offset, "by": by}
+    parts = {name: _expression(text, name, table) for name, text in given.items() if text is not None}
+    pairs = [(_expression(k, "errors", table), _expression(v, "errors", table)) for k, v in (errors or {}).items()]
+    numeric = [part for name, part in parts.items() if name != "by"] + [error for _, error in pairs]
+    measured = {name for part, _ in pairs for name, _ in part.columns()}
+    # The dot keeps a measured column even if its error is written in terms of it, as in 0.1 * x.
+    aside = [Expression(name, is_name=True) for name in wanted_kinds(numeric) if name not in measured]
+    parsed = parse(formula, table, aside)
+    factors = [factor for term in parsed.terms for factor in term]
+    used = [parsed.response, *factors, *parsed.offsets, *parts.values(), *numeric]
+    for expression in used:
+        expression.require_known(functions)
+    rows = Rows.read(table, wanted_kinds(used), functions, skip_missing)
+    if not len(rows):
+        raise ValueError(f"{table.source} has no complete rows")
+    offsets = [*parsed.offsets, *([parts["offset"]] if offset is not None else [])]
+    design, values = Design.learn(parsed, offsets, rows)
+    design.require_room(values, len(rows))
+    matrix, names = design.matrix(values, len(rows))
+    response = rows.evaluate(parsed.response)
+    row_weights = rows.numbers(parts["weights"]) if weights is not None else None
+    if row_weights is not None:
+        rows.require(row_weights >= 0, "weights", "non-negative", row_weights)
+    return ModelData(
+        formula,
+        parsed.response.text,
+        design,
+        rows,
+        pd.DataFrame(matrix, rows.index, names, copy=False),
+        rows.labels(parsed.response) if isinstance(response, Categories) else rows.numbers(parsed.response),
+        row_weights,
+        design.offset(rows),
+        matrix_errors(design, values, pairs, rows, pd.Index(names)) if pairs else None,
+        np.asarray(rows.labels(parts["by"])) if by is not None else None,
+    )
+
+
+def _expression(text: Any, name: str, table: Table) -> Expression:
+    if not isinstance(text, str | int | float):
+        raise TypeError(f"{name} must be a column's name or an expression such as 'log(x)', not {type(text).__name__}")
+    return Expression(str(text), is_name=isinstance(text, str) and table.has(text))

@@ -1,0 +1,169 @@
+"""Models from a formula, through the estimators."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chanceglm.errors import SeparationError
+from chanceglm.estimators.constraints import GroupBound
+from chanceglm.estimators.glm import ChanceGLMClassifier, ChanceGLMRegressor
+from chanceglm.estimators.glm_base import FAMILY_NAMES
+from chanceglm.families import Binomial, Family, Gaussian, Hinge, Multinomial, Poisson
+from chanceglm.formulas.data import ModelData, find_label, model_data
+from chanceglm.formulas.model import FittedModel
+from chanceglm.formulas.separation import are_proportions, separation_of
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: Family | str | None = None,
+    constraints: Any = None,
+    weights: str | None = None,
+    offset: str | None = None,
+    errors: Mapping[str, str | float] | None = None,
+    by: str | None = None,
+    positive: Any = None,
+    skip_missing: bool = False,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+    **settings: Any,
+) -> FittedModel:
+    """Fit a GLM, with no penalty unless one is given. See `model_data` for the data and the columns.
+
+    By default labels, or just two numbers, are classes, and any other response is Gaussian. `positive` is the one of
+    two classes whose probability is modelled; by default the last in sorted order. `constraints` and `settings`
+    (l1, l2, standardize, backend, tol, time_limit) are those of ChanceGLMClassifier and ChanceGLMRegressor.
+    """
+    columns: dict[str, Any] = {"weights": weights, "offset": offset, "errors": errors, "by": by}
+    found = model_data(formula, data, **columns, skip_missing=skip_missing, functions=functions)
+    chosen, X, settings = _family(family, found), found.X, {"l2": 0.0, **settings}
+    if errors and constraints in (None, [], ()):
+        raise ValueError("errors are given, but no constraint uses them; add one, such as StableScore or Margin")
+    if not X.shape[1]:  # the intercept alone, which no penalty touches
+        X, settings = X.assign(intercept=1.0), settings | {"l1": 0.0, "l2": 0.0}
+    kind: Any
+    settings["fit_intercept"] = found.design.intercept and X is found.X
+    if isinstance(chosen, Hinge | Multinomial) or (isinstance(chosen, Binomial) and not are_proportions(found)):
+        labels = found.classes(positive)
+        classes = labels.categories.tolist()
+        # An estimator sorts its classes, so those in another order are numbered.
+        targets = classes if classes == sorted(classes) else list(range(len(classes)))
+        kind, y = ChanceGLMClassifier, np.array(targets)[labels.codes]
+    else:
+        kind, classes, targets, y = ChanceGLMRegressor, None, None, _checked_targets(chosen, found, positive)
+    estimator = kind(chosen, constraints=_matched(constraints, found, classes, targets), **settings)
+    try:
+        estimator.fit(X, y, found.weights, errors=found.errors, by=found.by, offset=found.offset)
+    except SeparationError as error:
+        raise _in_the_tables_terms(error, found, estimator, positive) from None
+    coef, intercept = np.asarray(estimator.coef_).T, np.asarray(estimator.intercept_)
+    if classes is not None and len(classes) == 2:
+        coef, intercept = coef[:, 0], intercept.reshape(())
+    if X is not found.X:
+        coef, intercept = coef[:0], np.asarray(coef[0])
+    return _model(found, estimator, estimator.family_, coef, intercept, classes, {})
+
+
+def fit_slr(
+    formula: str,
+    data: Any,
+    *,
+    positive: Any = None,
+    skip_missing: bool = False,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+    **settings: Any,
+) -> FittedModel:
+    """Fit a StochasticLogisticRegression with these `settings`."""
+    from chanceglm.estimators.slr import StochasticLogisticRegression
+
+    found = model_data(formula, data, skip_missing=skip_missing, functions=functions)
+    if found.offset is not None or not found.design.intercept or not found.X.shape[1]:
+        raise ValueError(f"SLR needs an intercept and a predictor, and takes no offset, but the formula is {formula!r}")
+    labels = found.classes(positive)
+    if len(classes := labels.categories.tolist()) > 2:
+        raise ValueError(f"SLR needs two classes, but {found.response} has {len(classes)}")
+    slr = StochasticLogisticRegression(**settings).fit(found.X, labels.codes)
+    chosen = {name: getattr(slr, f"{name}_") for name in ("n_groups", "alpha", "beta", "ratio", "train_loss")}
+    return _model(found, slr, Binomial(), slr.coef_[0], slr.intercept_.reshape(()), classes, chosen)
+
+
+def _model(
+    found: ModelData, estimator: Any, family: Family, coef: Any, intercept: Any, classes: Any, more: dict[str, Any]
+) -> FittedModel:
+    solution = estimator.solution_
+    record = {name: getattr(solution, name) for name in ("status", "objective", "violation", "guarantee", "backend")}
+    record |= {"rows": len(found.X), **more, "constraints": solution.constraints.to_dict("records")}
+    by = found.by if found.by is None or found.weights is None else found.by[found.weights > 0]
+    return FittedModel(
+        found.formula,
+        found.response,
+        family,
+        found.design,
+        list(found.X.columns),
+        coef,
+        intercept,
+        classes,
+        record,
+        found.rows.functions,
+        estimator,
+        by,
+    )
+
+
+def _family(family: Family | str | None, found: ModelData) -> Family:
+    if isinstance(family, Family):
+        return family
+    if family is None:
+        has_two = not found.has_labels and np.count_nonzero((found.y > found.y.min()) & (found.y < found.y.max())) == 0
+        return Binomial() if found.has_labels or has_two else Gaussian()
+    name, _, setting = str(family).lower().replace("-", "_").partition(":")
+    if name not in FAMILY_NAMES:
+        raise ValueError(f"family must be one of {', '.join(FAMILY_NAMES)}, or a Family, not {family!r}")
+    if setting and (name not in ("negative_binomial", "tweedie", "quantile", "huber")):
+        raise ValueError(f"the family {name} takes no setting, but is given as {family!r}")
+    return FAMILY_NAMES[name](*([float(setting)] if setting else []))
+
+
+def _checked_targets(family: Family, found: ModelData, positive: Any) -> Any:
+    y = found.numbers(family.name)
+    if positive is not None:
+        raise ValueError(f"positive is for a response of two classes, but {found.response} is taken as numbers")
+    try:
+        family.check_targets(y)
+    except ValueError as error:
+        message = re.sub(r"at row (\d+)", lambda match: f"in {found.rows.place(int(match[1]))}", str(error))
+        raise ValueError(f"the response {found.response}: {message}") from None
+    return y
+
+
+def _matched(constraints: Any, found: ModelData, classes: list[Any] | None, targets: list[Any] | None) -> list[Any]:
+    """The constraints, with each class or group that they name, also as text, in the terms that the estimator gets."""
+    given = constraints if isinstance(constraints, list | tuple) else [] if constraints is None else [constraints]
+    rules = [copy(rule) if isinstance(rule, GroupBound) else rule for rule in given]
+    for rule in rules:
+        if not isinstance(rule, GroupBound):
+            continue
+        if rule.among is not None and classes and targets:
+            rule.among = targets[classes.index(find_label(rule.among, classes, "among"))]
+        elif isinstance(rule.among, str):
+            rule.among = find_label(rule.among, np.unique(found.y).tolist(), "among")
+        if isinstance(rule.bound, Mapping) and found.by is not None:
+            groups = sorted(pd.unique(found.by).tolist())
+            rule.bound = {find_label(key, groups, "a bound's group"): value for key, value in rule.bound.items()}
+    return rules
+
+
+def _in_the_tables_terms(error: SeparationError, found: ModelData, estimator: Any, positive: Any) -> SeparationError:
+    """With no constraint the plain report applies, and it names rows as the table does."""
+    family = estimator.family
+    if estimator.constraints or not isinstance(family, Binomial | Multinomial | Poisson):
+        return error
+    result = separation_of(found, "poisson" if isinstance(family, Poisson) else None, positive)
+    return SeparationError(repr(result), result.diverging, result) if result.separated else error

@@ -1,0 +1,139 @@
+"""A model fitted from a formula: it predicts from raw columns, and is the same after saving and loading."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chanceglm.families import Family, Hinge
+from chanceglm.formulas.design import Design
+from chanceglm.formulas.rows import Rows, wanted_kinds
+from chanceglm.program import Array
+from chanceglm.tables.reading import as_table
+
+BLOCK_CELLS = 1 << 22  # of the model matrix at a time, so that prediction needs little memory
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedModel:
+    """The predictor is X @ coef + intercept + offset, for the columns of X in `names`.
+
+    `coef` is `(d,)`, or `(d, K)` for more than two `classes`. Of two classes, the second is the one modelled.
+    `record` holds what the fit reported. `estimator` is the fitted scikit-learn estimator, and None after loading.
+    """
+
+    formula: str
+    response: str
+    family: Family
+    design: Design
+    names: list[str]
+    coef: Array
+    intercept: Array
+    classes: list[Any] | None
+    record: dict[str, Any]
+    functions: Mapping[str, Any] = field(default_factory=dict)
+    estimator: Any = None
+    by: Array | None = None
+
+    @property
+    def coefficients(self) -> pd.Series | pd.DataFrame:
+        """By name, the intercept first; with a column per class if there are more than two."""
+        first = int(not self.design.intercept)
+        values, names = np.concatenate([self.intercept[None], self.coef])[first:], ["intercept", *self.names][first:]
+        if values.ndim == 2:
+            return pd.DataFrame(values, index=names, columns=self.classes)
+        return pd.Series(values, index=names, name="coefficient")
+
+    @property
+    def solution(self) -> Any:
+        """The verified Solution, for an audit or a closer look."""
+        if self.estimator is None:
+            raise AttributeError("a loaded model has no solution, as its file holds no data; see its `record`")
+        return self.estimator.solution_
+
+    def summary(self, **options: Any) -> Any:
+        """The solution's summary. Of an SLR model or a loaded one, the model itself, which prints its coefficients."""
+        if not hasattr(self.estimator, "summary"):
+            return self
+        return self.estimator.summary(**{"by": self.by, **options})
+
+    def predict(self, data: Any, **options: Any) -> pd.Series:
+        """Each row's class, or its mean response. The options are those of `predictions`."""
+        return self.predictions(data, **options)["prediction"]
+
+    def predict_proba(self, data: Any, **options: Any) -> pd.DataFrame:
+        """Each row's probability of each class."""
+        if self.classes is None or isinstance(self.family, Hinge):
+            raise ValueError(f"this {self.family.name} model has no probabilities of classes; use predict")
+        return self.predictions(data, **options).iloc[:, 1 : 1 + len(self.classes)].set_axis(self.classes, axis=1)
+
+    def predictions(self, data: Any, *, offset: bool = True, skip_missing: bool = False) -> pd.DataFrame:
+        """For each row of `data`: `prediction`, then `probability_<class>` if there are any, then the `score`.
+
+        With `offset=False` the offset is 0, which for a log exposure gives the rate. With `skip_missing`, a row with a
+        missing value gets missing predictions and is no error.
+        """
+        table, design = as_table(data), self.design
+        needed = wanted_kinds([*design.factors.values(), *(design.offsets if offset else ())])
+        rows = Rows.read(table, {name: design.kinds[name] for name in needed}, self.functions, skip_missing)
+        scores = self._scores(rows)
+        if offset and (shift := design.offset(rows)) is not None:
+            scores += shift
+        found = pd.DataFrame(self._outcomes(scores), index=rows.positions)
+        if len(rows) < len(table):
+            found = found.astype({"prediction": object} if self.classes else {}).reindex(range(len(table)))
+        return found.set_axis(table.cells.index)
+
+    def _scores(self, rows: Rows) -> Array:
+        scores = np.empty((len(rows), *self.coef.shape[1:]))
+        if not len(rows):
+            return scores
+        values = self.design.values(rows)
+        step = max(BLOCK_CELLS // max(self.design.width(values), 1), 1000)
+        self.design.require_room(values, min(step, len(rows)))
+        for first in range(0, len(rows), step):
+            matrix, names = self.design.matrix(values, len(rows), slice(first, first + step))
+            if names != self.names:
+                raise ValueError("the model is damaged: its terms do not give the columns that it has coefficients for")
+            scores[first : first + step] = matrix @ self.coef + self.intercept
+        return scores
+
+    def _outcomes(self, scores: Array) -> dict[str, Any]:
+        if self.classes is None:
+            return {"prediction": self.family.mean(scores), "score": scores}
+        means = None if isinstance(self.family, Hinge) else self.family.mean(scores)
+        if scores.ndim == 2:
+            chosen = scores.argmax(axis=1)
+            named = {f"score_{label}": column for label, column in zip(self.classes, scores.T, strict=True)}
+            if means is not None:  # where every class's own probability underflows, the highest score takes it all
+                means = np.where(means.any(axis=1, keepdims=True), means, scores == scores.max(axis=1, keepdims=True))
+                means = (means / means.sum(axis=1, keepdims=True)).T
+        else:
+            chosen, named = (scores > 0 if means is None else means > 0.5).astype(np.intp), {"score": scores}
+            means = None if means is None else np.array([1.0 - means, means])
+        shares = {} if means is None else {f"probability_{c}": p for c, p in zip(self.classes, means, strict=True)}
+        return {"prediction": pd.Index(self.classes).take(chosen).array, **shares, **named}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as versioned JSON, atomically. It holds no training rows."""
+        from chanceglm.formulas.storage import save_model
+
+        save_model(self, path)
+
+    @property
+    def title(self) -> str:
+        """What is modelled, in one line."""
+        modelled = f"; the class modelled is {self.classes[1]!r}" if self.classes and len(self.classes) == 2 else ""
+        return f"{self.formula}: {self.family!r} on {self.record.get('rows')} rows{modelled}"
+
+    def __repr__(self) -> str:
+        return f"{self.title}\n{pd.DataFrame(self.coefficients).to_string(max_rows=60)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(self.title)}</p>{pd.DataFrame(self.coefficients).to_html(max_rows=60)}"

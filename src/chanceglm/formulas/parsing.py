@@ -1,0 +1,119 @@
+"""A formula's response, terms and offsets, through formulaic's parser."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import combinations
+from math import comb
+from operator import mul
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
+from formulaic.parser.types import Factor, Operator
+from formulaic.parser.types.ordered_set import OrderedSet
+
+from chanceglm.formulas.expressions import Expression
+from chanceglm.tables.table import UNNAMED, Table
+
+MOST_COLUMNS = 50_000
+MOST_FACTORS = 10  # in one interaction
+
+
+@dataclass(frozen=True)
+class Parsed:
+    response: Expression
+    intercept: bool
+    terms: list[list[Expression]]
+    offsets: list[Expression]
+
+
+def require_columns(count: int, rows: int, what: str = "the formula") -> None:
+    if count > MOST_COLUMNS:
+        size = f"{count:,} columns, about {8e-9 * count * rows:,.1f} GB" if count < 1e30 else "over 1e30 columns"
+        raise ValueError(f"{what} expands to {size}; the limit is {MOST_COLUMNS:,} columns")
+
+
+class BoundedOperators(DefaultOperatorResolver):
+    """formulaic's operators, with each product counted before it is formed."""
+
+    rows = 0
+
+    @property
+    def operators(self) -> list[Operator]:
+        operators = super().operators
+        for operator in operators:
+            if operator.symbol in ("*", ":"):
+                operator._to_terms = partial(self._product, operator._to_terms)
+            elif operator.symbol in ("**", "^"):
+                operator._to_terms = self._power
+        return operators
+
+    def _product(self, expand: Callable[..., Any], left: Any, right: Any) -> Any:
+        require_columns(len(left) * len(right), self.rows)
+        return expand(left, right)
+
+    def _power(self, terms: Any, exponent: Any) -> Any:
+        text = "+".join(map(str, exponent))
+        if not text.isdecimal() or not int(text):
+            raise ValueError(f"the power of terms in a formula must be a positive whole number, not {text}")
+        orders = range(1, min(int(text), len(terms)) + 1)
+        require_columns(sum(comb(len(terms), order) for order in orders[:100]), self.rows)
+        return OrderedSet(reduce(mul, chosen) for order in orders for chosen in combinations(terms, order))
+
+
+def parse(formula: str, table: Table, set_aside: Sequence[Expression]) -> Parsed:
+    """A dot stands for every named column but those of the response, the offsets and `set_aside`."""
+    if not isinstance(formula, str):
+        raise TypeError(f"formula must be text such as 'y ~ x + group', not {type(formula).__name__}")
+    left, right = _sides(formula, [], len(table))
+    if len(left) != 1 or len(left[0]) != 1 or left[0][0].eval_method is Factor.EvalMethod.LITERAL:
+        raise ValueError(f"formula must have one response left of ~, but is {formula!r}; write a ratio as I(a / b)")
+    response = _expression(left[0][0])
+    offsets = [found for term in right if len(term) == 1 and (found := _expression(term[0])).function == "offset"]
+    taken = {table.resolve(name) for part in (response, *offsets, *set_aside) for name, _ in part.columns()}
+    spelt = _spellings(formula, table)
+    free = [spelt.get(name, name) for name in table.cells.columns if name not in taken and not name.startswith(UNNAMED)]
+    terms, intercept = [], False
+    for term in sorted(_sides(formula, free, len(table))[1], key=len):
+        if [factor.expr for factor in term] == ["1"] and term[0].eval_method is Factor.EvalMethod.LITERAL:
+            intercept = True
+            continue
+        factors = [_expression(factor) for factor in term if factor.eval_method is not Factor.EvalMethod.LITERAL]
+        if len(factors) < sum(factor.expr != "1" for factor in term):
+            raise ValueError(f"the term {':'.join(f.expr for f in term)} has a number as a factor; write it in I(...)")
+        if all(factor.function != "offset" for factor in factors):
+            terms.append(factors)
+        elif len(factors) > 1:
+            raise ValueError("an offset cannot be part of an interaction")
+    if not terms and not intercept:
+        raise ValueError(f"formula has no terms: {formula!r}")
+    return Parsed(response, intercept, terms, offsets)
+
+
+def _expression(factor: Factor) -> Expression:
+    return Expression(factor.expr, is_name=factor.eval_method is Factor.EvalMethod.LOOKUP)
+
+
+def _spellings(formula: str, table: Table) -> dict[str, str]:
+    """How the formula spells each column that it names. Then `. - ID` removes id, and `. - typo` is an error."""
+    tokens = DefaultFormulaParser().get_tokens(formula)
+    return {table.resolve(token.token): token.token for token in tokens if token.kind is token.Kind.NAME}
+
+
+def _sides(formula: str, free: list[str], rows: int) -> list[list[tuple[Factor, ...]]]:
+    operators = BoundedOperators()
+    operators.rows = rows
+    parser = DefaultFormulaParser(operators, feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
+    try:
+        parts = parser.get_terms(formula, context={"__formulaic_variables_available__": free})
+    except (FormulaicError, SyntaxError, RecursionError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(
+            f"formula {formula!r} cannot be read: {reason} A name with spaces goes in `backticks`."
+        ) from None
+    if not hasattr(parts, "lhs"):
+        raise ValueError(f"formula must name the response, as in 'y ~ x', but is {formula!r}")
+    return [[term.factors for term in side] for side in (parts.lhs, parts.rhs)]

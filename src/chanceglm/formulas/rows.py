@@ -1,0 +1,125 @@
+"""The rows of a table that a model uses, and the values of expressions on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chanceglm.formulas.expressions import Categories, Expression
+from chanceglm.program import Array
+from chanceglm.tables.table import Kind, Table, listed
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`columns` holds the typed values of the table's rows at `positions`, none of them missing."""
+
+    table: Table
+    positions: Array
+    columns: dict[str, Any]
+    functions: Mapping[str, Any]
+
+    @classmethod
+    def read(cls, table: Table, kinds: Mapping[str, Kind], functions: Mapping[str, Any], skip_missing: bool) -> Rows:
+        columns = {name: table.column(name, kind) for name, kind in kinds.items()}
+        gaps = {name: gap for name, values in columns.items() if (gap := pd.isna(values)).any()}
+        if not gaps:
+            return cls(table, np.arange(len(table)), columns, functions)
+        incomplete = np.logical_or.reduce(list(gaps.values()))
+        first, count = np.argmax(incomplete), np.count_nonzero(incomplete)
+        if not skip_missing:
+            name = next(name for name, gap in gaps.items() if gap[first])
+            cell = table.cells[table.resolve(name)].iloc[first]
+            word = f" If {cell!r} is a value, give na=''." if isinstance(cell, str) and cell.strip() else ""
+            raise ValueError(
+                f"column {name!r} has a missing value in {table.place(first)}; {count} of {len(table)} rows have one. "
+                f"Fill them in, or leave those rows out with skip_missing=True.{word}"
+            )
+        labels = listed(table.cells.index[incomplete].tolist(), 5)
+        table.note(f"Left out for missing values, {count} of {len(table)} rows: {labels}.")
+        kept = np.flatnonzero(~incomplete)
+        return cls(table, kept, {name: values[kept] for name, values in columns.items()}, functions)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.table.cells.index[self.positions]
+
+    def place(self, row: Any) -> str:
+        return self.table.place(self.positions[row])
+
+    def require(self, holds: Array, what: str, rule: str, values: Any) -> None:
+        if not holds.all():
+            row = np.argmin(holds)
+            raise ValueError(f"{what} must be {rule}, but is {values[row]:.10g} in {self.place(row)}")
+
+    def evaluate(self, expression: Expression, state: dict[str, Any] | None = None) -> Any:
+        """Categories, or finite numbers: one column, or a basis of several."""
+        value = expression.evaluate(self.columns, {} if state is None else state, self.functions)
+        if isinstance(value, pd.Categorical):
+            value = Categories(value)
+        parts = (
+            [value.data] if isinstance(value, Categories) else value.values() if isinstance(value, dict) else [value]
+        )
+        for part in parts:
+            if np.ndim(part) > 2 or np.shape(part)[:1] != (len(self),):
+                raise ValueError(f"{expression.text} must give one value for each row")
+        if isinstance(value, Categories):
+            return value
+        if not isinstance(value, dict) and np.asarray(value).dtype.kind not in "biuf":
+            return Categories(value)
+        for part in parts:
+            numbers = np.asarray(part, dtype=float)
+            if not np.isfinite(numbers).all():
+                self._refuse(expression, np.argwhere(~np.isfinite(numbers))[0][0])
+        return value if isinstance(value, dict) or np.ndim(value) == 2 else np.asarray(value, dtype=float)
+
+    def _refuse(self, expression: Expression, row: int) -> None:
+        cells = ", ".join(f"{name} is {self.columns[name][row]}" for name in dict(expression.columns()))
+        hint = ". A spline ends at the range it was fitted on, unless given extrapolation='clip' or 'extend'"
+        raise ValueError(
+            f"{expression.text} is not a finite number in {self.place(row)}, where {cells}"
+            + hint * (expression.function == "bs")
+        )
+
+    def numbers(self, expression: Expression, state: dict[str, Any] | None = None) -> Array:
+        """One number for each row. A constant holds for all."""
+        if not expression.columns():
+            constant = expression.evaluate({}, {}, self.functions)
+            if not isinstance(constant, int | float) or not np.isfinite(constant):
+                raise ValueError(f"{expression.text} must be a finite number")
+            return np.full(len(self), float(constant))
+        value = self.evaluate(expression, state)
+        if not isinstance(value, np.ndarray) or value.ndim != 1:
+            raise ValueError(f"{expression.text} must be one column of numbers")
+        return value
+
+    def labels(self, expression: Expression) -> pd.Categorical:
+        value = self.evaluate(expression)
+        return categorical(value.data if isinstance(value, Categories) else value).remove_unused_categories()
+
+
+def categorical(values: Any) -> pd.Categorical:
+    """With whole numbers as integers, so that a level is called 3 and not 3.0."""
+    labels = pd.Categorical(values)
+    levels = labels.categories
+    if levels.dtype.kind == "b" or (levels.dtype.kind == "f" and ((levels % 1 == 0) & (abs(levels) < 2.0**53)).all()):
+        return labels.rename_categories(levels.astype(np.int64))
+    if levels.dtype.kind not in "iuf" and levels.inferred_type != "string":
+        return labels.rename_categories(levels.astype(str))
+    return labels
+
+
+def wanted_kinds(expressions: Iterable[Expression]) -> dict[str, Kind]:
+    """The columns that the expressions read. One that any of them takes as labels may mix numbers and words."""
+    kinds: dict[str, Kind] = {}
+    for expression in expressions:
+        for name, is_label in expression.columns():
+            kinds[name] = "label" if is_label else kinds.get(name, "auto")
+    return kinds

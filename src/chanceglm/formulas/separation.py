@@ -1,0 +1,53 @@
+"""The separation report of a formula."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chanceglm.formulas.data import ModelData, find_label, model_data
+from chanceglm.formulations.separation.detect import detect_separation
+from chanceglm.formulations.separation.result import SeparationResult
+
+
+def check_separation(
+    formula: str,
+    data: Any,
+    *,
+    family: str | None = None,
+    weights: str | None = None,
+    positive: Any = None,
+    skip_missing: bool = False,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+    **settings: Any,
+) -> SeparationResult:
+    """`detect_separation` with these `settings`, naming coefficients as the formula does and rows as `data` does."""
+    found = model_data(formula, data, weights=weights, skip_missing=skip_missing, functions=functions)
+    return separation_of(found, family, positive, **settings)
+
+
+def separation_of(found: ModelData, family: str | None, positive: Any, **settings: Any) -> SeparationResult:
+    if family == "poisson":
+        y: Any = found.numbers("Poisson")
+        found.rows.require(y >= 0, f"the response {found.response}", "non-negative", y)
+    elif are_proportions(found):
+        y = found.y
+    else:
+        labels = found.classes(positive)
+        y, classes = pd.Series(labels), labels.categories.tolist()
+        if (reference := settings.get("reference")) is not None:
+            settings["reference"] = find_label(reference, classes, "reference")
+    intercept = found.design.intercept
+    return detect_separation(found.X, y, family=family, weights=found.weights, fit_intercept=intercept, **settings)
+
+
+def are_proportions(found: ModelData) -> bool:
+    """Whether a response that is not to be Gaussian holds fractions, which must then lie in [0, 1]."""
+    if found.has_labels or (found.y == np.round(found.y)).all():
+        return False
+    rule = "a class, or a proportion in [0, 1]"
+    found.rows.require((found.y >= 0) & (found.y <= 1), f"the response {found.response}", rule, found.y)
+    return True

@@ -1,0 +1,129 @@
+"""The saved model: JSON with a version and a checksum. Loading builds only the classes named here."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chanceglm import families
+from chanceglm.formulas.design import Design
+from chanceglm.formulas.expressions import Expression
+from chanceglm.formulas.model import FittedModel
+from chanceglm.formulas.rows import wanted_kinds
+from chanceglm.tables.atomic import replacing
+
+FORMAT, VERSION = "chanceglm-model", 1
+MOST_BYTES = 1 << 28
+FAMILIES = {name: getattr(families, name) for name in families.__all__ if name != "Family"}
+
+
+def save_model(model: FittedModel, path: str | os.PathLike[str]) -> None:
+    family: Any = model.family
+    if type(family) not in FAMILIES.values():
+        raise ValueError(f"only the built-in families can be saved, as a file holds no code; not {family.name}")
+    design = model.design
+    content = {
+        "formula": model.formula,
+        "response": model.response,
+        "family": {"name": family.name, **dataclasses.asdict(family)},
+        "classes": model.classes,
+        "columns": design.kinds,
+        "has_intercept": design.intercept,
+        "terms": [[_stored(factor) for factor in term] for term in design.terms],
+        "offsets": [_stored(offset) for offset in design.offsets],
+        "levels": design.levels,
+        "state": design.state,
+        "names": model.names,
+        "coef": model.coef,
+        "intercept": model.intercept,
+        "record": model.record,
+    }
+    content = json.loads(json.dumps(content, default=lambda value: value.tolist()), parse_constant=lambda _: None)
+    document = {"format": FORMAT, "version": VERSION, "sha256": checksum(content), "model": content}
+    with replacing(path) as stream:
+        stream.write(json.dumps(document, indent=1).encode() + b"\n")
+
+
+def checksum(content: Any) -> str:
+    """It finds damage, not forgery. Spacing and the order of keys do not count."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def load_model(
+    path: str | os.PathLike[str], *, functions: Mapping[str, Callable[..., Any]] | None = None
+) -> FittedModel:
+    """Read a saved model. Nothing in the file is run as code; `functions` supplies those of your own that it names."""
+    if (size := Path(path).stat().st_size) > MOST_BYTES:
+        raise ValueError(f"{path} is not a saved model: it has {size:,} bytes, and the limit is {MOST_BYTES:,}")
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not a saved model, or is damaged: it is not valid JSON ({error})") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"{path} is not a saved model; those come from a model's save(), or from --save")
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(f"{path} has format version {version}, and this chanceglm reads up to {VERSION}; upgrade it")
+    if version != VERSION or document.get("sha256") != checksum(document.get("model")):
+        raise ValueError(f"{path} is damaged: its version or checksum does not match its content")
+    try:
+        model = _model(document["model"], functions or {})
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: {type(error).__name__}: {error}") from None
+    for expression in (*model.design.factors.values(), *model.design.offsets):
+        expression.require_known(model.functions)
+    return model
+
+
+def _stored(expression: Expression) -> dict[str, str]:
+    return {"column" if expression.is_name else "expression": expression.text}
+
+
+def _expression(stored: dict[str, str]) -> Expression:
+    is_name = "column" in stored
+    return Expression(str(stored["column" if is_name else "expression"]), is_name=is_name)
+
+
+def _state(stored: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no arrays and no numbers as keys. formulaic wants those for a spline's constraints and for poly."""
+    state = {k: {int(j): float(x) for j, x in v.items()} if isinstance(v, dict) else v for k, v in stored.items()}
+    if isinstance(state.get("constraints"), list):
+        state["constraints"] = np.array(state["constraints"], dtype=float)
+    return state
+
+
+def _model(content: dict[str, Any], functions: Mapping[str, Any]) -> FittedModel:
+    settings = dict(content["family"])
+    family = FAMILIES[settings.pop("name")](**settings)
+    design = Design(
+        bool(content["has_intercept"]),
+        [[_expression(factor) for factor in term] for term in content["terms"]],
+        [_expression(offset) for offset in content["offsets"]],
+        dict(content["columns"]),
+        {text: _labels(levels) for text, levels in content["levels"].items()},
+        {call: _state(state) for call, state in content["state"].items()},
+    )
+    names, classes = list(content["names"]), None if content["classes"] is None else _labels(content["classes"])
+    scores = (len(classes),) if classes is not None and len(classes) != 2 else ()
+    coef = np.array(content["coef"], dtype=float).reshape(len(names), *scores)
+    intercept = np.array(content["intercept"], dtype=float).reshape(scores)
+    if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+        raise ValueError("a coefficient is not finite")
+    used = wanted_kinds([*design.factors.values(), *design.offsets])
+    if any(design.kinds[name] not in ("number", "text") for name in used) or design.levels.keys() - design.factors:
+        raise ValueError("its columns, terms and levels disagree")
+    formula, response, record = str(content["formula"]), str(content["response"]), dict(content["record"])
+    return FittedModel(formula, response, family, design, names, coef, intercept, classes, record, functions)
+
+
+def _labels(stored: Any) -> list[Any]:
+    if not stored or len(set(stored)) < len(stored):
+        raise ValueError("a list of levels or classes is empty or has repeats")
+    return list(stored)

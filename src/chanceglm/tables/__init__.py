@@ -1,0 +1,1 @@
+"""Users' tables: CSV, TSV, xlsx and Parquet files, read without guessing and written without loss."""

@@ -1,0 +1,196 @@
+"""A file as a Table."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from chanceglm.program.limits import require_memory
+from chanceglm.tables.layout import FIRST_ROWS, find_header, find_separator, first_rows
+from chanceglm.tables.table import UNNAMED, Table, as_text, listed
+
+EXCEL, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
+OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".zip", ".rds", ".sav", ".dta")
+OPENING = 1 << 22  # characters in which the header and the separator are looked for
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    header_row: int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    na: str | Sequence[str] | None = None,
+) -> Table:
+    """Read delimited text (also gzipped, or "-" for standard input), an xlsx sheet or Parquet, by the name's ending.
+
+    The options settle what a file leaves open. `header_row` counts from 1, and 0 means that there is no header.
+    `na` replaces the words that mark a missing cell; an empty cell is always missing.
+    """
+    path = Path(path)
+    suffix, source = path.suffix.lower(), "the input" if str(path) == "-" else path.name
+    if header_row is not None and header_row < 0:
+        raise ValueError(f"header_row must be a row number, or 0 for no header, not {header_row}")
+    if suffix in OTHER_FORMATS:
+        raise ValueError(f"{source} is not CSV, TSV, xlsx or Parquet; save it as one of those")
+    notes: list[str] = []
+    if suffix in PARQUET:
+        cells = _parquet(path)
+    else:
+        if suffix in EXCEL:
+            cells = _sheet(path, sheet, header_row)
+        else:
+            cells, separator = _delimited(_text(path, encoding, source), separator, header_row, source)
+        cells = _without_blanks(cells, notes)
+    if not len(cells):
+        raise ValueError(f"{source} has no rows of data")
+    markers = [na] if isinstance(na, str) else na
+    return Table(cells, source, suffix in PARQUET, separator or ",", decimal, markers, notes)
+
+
+def as_table(data: Any) -> Table:
+    """A Table, a file's path, or anything that makes a DataFrame."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return read_table(data)
+    if not (isinstance(data, dict) or hasattr(data, "columns")):
+        raise TypeError(f"data must be a DataFrame, a dict of columns or a file's path, not {type(data).__name__}")
+    return Table(data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame(data))
+
+
+@contextmanager
+def _opened_as(path: Path, kind: str) -> Iterator[Any]:
+    with path.open("rb") as stream:
+        try:
+            yield stream
+        except Exception as error:  # each library has its own errors for a damaged file
+            raise ValueError(f"{path.name} cannot be read as {kind}: {error}") from None
+
+
+def _parquet(path: Path) -> pd.DataFrame:
+    import pyarrow.parquet
+
+    with _opened_as(path, "Parquet") as stream:
+        shape = pyarrow.parquet.read_metadata(stream)
+        require_memory(8 * shape.num_rows * shape.num_columns, f"its {shape.num_rows} x {shape.num_columns} cells")
+        cells = pd.read_parquet(stream)
+    cells = cells.reset_index() if any(cells.index.names) else cells
+    return cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row"))
+
+
+def _sheet(path: Path, sheet: str | None, header_row: int | None) -> pd.DataFrame:
+    with _opened_as(path, "an xlsx workbook") as stream, warnings.catch_warnings(action="ignore"):  # of lost styles
+        sheets = pd.read_excel(stream, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    if sheet is None:
+        filled = [name for name, cells in sheets.items() if cells.size] or list(sheets)
+        if len(filled) > 1:
+            raise ValueError(f"{path.name} has the sheets {listed(filled)}. Choose one, as in sheet={filled[0]!r}")
+        sheet = filled[0]
+    if sheet not in sheets:
+        raise ValueError(f"{path.name} has no sheet {sheet!r}; it has {listed(list(sheets))}")
+    grid = sheets[sheet]
+    opening = [list(map(str, row)) for row in grid.head((header_row or 0) + FIRST_ROWS).to_numpy()]
+    header_row, names = find_header(opening, header_row, path.name)
+    body = grid.set_axis(pd.RangeIndex(1, len(grid) + 1, name="row")).iloc[header_row:]
+    return body.mask(body == "").infer_objects().set_axis(names, axis=1)
+
+
+def _text(path: Path, encoding: str, source: str) -> str:
+    if str(path) == "-":
+        raw = sys.stdin.buffer.read()
+    elif path.suffix.lower() == ".gz":
+        with _opened_as(path, "gzip") as stream:
+            raw = gzip.decompress(stream.read())
+    else:
+        require_memory(4 * path.stat().st_size, f"reading {source}")
+        raw = path.read_bytes()
+    advice = "Name its encoding: from Excel usually encoding='cp1252', or for Unicode text encoding='utf-16'"
+    try:
+        text = raw.decode(encoding)
+    except LookupError:
+        raise ValueError(f"encoding={encoding!r} is not a known encoding") from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{source} is not {encoding}: line {line} has the byte {raw[error.start]:#x}. {advice}"
+        ) from None
+    if "\0" in text:
+        raise ValueError(f"{source} is not {encoding} text: it has zero bytes. {advice}")
+    return text.removeprefix("\ufeff")
+
+
+def _delimited(text: str, separator: str | None, header_row: int | None, source: str) -> tuple[pd.DataFrame, str]:
+    if declared := re.match(r"sep=(.)(?=[\r\n])", text):  # Excel's hint
+        separator, text = separator or declared[1], text[declared.end() :]
+    opening = text[:OPENING]
+    separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
+    separator = separator or find_separator(opening, max((header_row or 0) - 1, 0))
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+        raise ValueError(f"separator must be one character, or 'tab', not {separator!r}")
+    header_row, names = find_header(first_rows(opening, separator, (header_row or 0) + FIRST_ROWS), header_row, source)
+    skipped, ragged = [], []
+
+    def on_ragged(row: Any) -> str:
+        if row.number > header_row and row.text.replace(separator, "").strip():
+            ragged.append(row)
+            return "error"
+        skipped.append(row.number)
+        return "skip"
+
+    keys, raw = list(map(str, range(len(names)))), text.encode()
+    try:
+        grid = pyarrow.csv.read_csv(
+            pa.BufferReader(raw),
+            pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=min(len(raw) + 1, 1 << 30)),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, ignore_empty_lines=False, newlines_in_values=True, invalid_row_handler=on_ragged
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), check_utf8=False),
+        )
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise ValueError(f"{source} cannot be read as delimited text: {error}") from None
+        raise ValueError(
+            f"row {ragged[0].number} of {source}, {ragged[0].text[:60]!r}, has {ragged[0].actual_columns} cells where "
+            f"the header has {len(names)}. Correct or remove the row; if cells are not separated by {separator!r}, or "
+            "the names are in another row, give separator= or header_row="
+        ) from None
+    numbers = np.delete(np.arange(1, len(grid) + len(skipped) + 1), np.array(skipped, dtype=np.intp) - 1)
+    if len(grid) and grid[keys[-1]][-1].as_py().endswith(("\n", "\r")) and not text[-99:].rstrip().endswith('"'):
+        raise ValueError(f"row {numbers[-1]} of {source} opens a quote that is never closed")
+    cells = grid.to_pandas(types_mapper=pd.ArrowDtype).set_axis(pd.Index(numbers, name="row")).set_axis(names, axis=1)
+    return cells.iloc[np.searchsorted(numbers, header_row, side="right") :], separator
+
+
+def _without_blanks(cells: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Without the rows that hold nothing, and the columns that have neither a name nor content."""
+
+    def blank(column: pd.Series) -> Any:
+        return np.asarray(pc.equal(pc.utf8_trim_whitespace(as_text(column)), "").fill_null(True))
+
+    empty = np.arange(len(cells))
+    for k in range(cells.shape[1]):
+        empty = empty[blank(cells.iloc[empty, k] if k else cells.iloc[:, 0])]
+        if not len(empty):
+            break
+    if len(empty):
+        notes.append(f"Empty rows are passed over: {listed(cells.index[empty].tolist(), 5)}.")
+        cells = cells.drop(index=cells.index[empty])
+    unused = [name for name in cells.columns if name.startswith(UNNAMED) and blank(cells[name]).all()]
+    return cells.drop(columns=unused) if unused else cells

@@ -1,0 +1,60 @@
+"""Numbers as people write them: decimal commas, grouped thousands, and the words true and false."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+SPACES = r"[ \x{a0}\x{202f}'\x{2019}]"
+SIGN = r"[+\-\x{2212}]"
+THOUSANDS = {".": rf"(,|{SPACES})", ",": rf"(\.|{SPACES})"}
+EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is a little over one, or over a thousand
+WITH_UNIT = r"^[+\-(]?([$€£¥]\s?[+-]?\d[\d.,\s]*|\d[\d.,\s]*[%$€£¥])\)?$"
+TRUTH = pa.array(["false", "true"])
+
+
+def _pattern(mark: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}({THOUSANDS[mark]}\d{{2,3}})*{THOUSANDS[mark]}\d{{3}}"
+    return rf"^{SIGN}?(((\d+|{grouped})([{mark}]\d*)?|[{mark}]\d+)([eE]{SIGN}?\d+)?|(?i:inf|infinity))$"
+
+
+def are_numbers(cells: pa.Array, mark: str) -> pa.Array:
+    """Which cells are numbers if `mark` is the decimal mark. A null stays null."""
+    return pc.match_substring_regex(cells, _pattern(mark))
+
+
+def plain_numbers(cells: pa.Array) -> pa.Array | None:
+    """The cells as floats, if all are written as Python writes them."""
+    try:
+        cells[:16].cast(pa.float64())  # a cast that fails is slow, so let it fail on a few
+        return cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def numbers(cells: pa.Array, mark: str) -> pa.Array | None:
+    """The cells as floats, or None unless all are numbers with this decimal mark."""
+    if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
+        plain = plain_numbers(cells if mark == "." else pc.replace_substring(cells, ",", "."))
+        if plain is not None:
+            return plain
+    if not all(pc.all(are_numbers(part, mark), min_count=0).as_py() for part in (cells[:16], cells)):
+        return None
+    bare = pc.replace_substring_regex(cells, THOUSANDS[mark], "")
+    return pc.replace_substring(pc.replace_substring(bare, "\N{MINUS SIGN}", "-"), ",", ".").cast(pa.float64())
+
+
+def truth_values(cells: pa.Array) -> pa.Array | None:
+    """1 for true and 0 for false, or None unless every cell is one of the two words."""
+    for part in (cells[:16], cells):
+        positions = pc.index_in(pc.utf8_lower(part), TRUTH)
+        if positions.null_count > part.null_count:
+            return None
+    return positions.cast(pa.float64())
+
+
+def evident_marks(cells: pa.Array) -> list[str]:
+    """The decimal marks that some cell has beyond doubt."""
+    point, comma = are_numbers(cells, "."), are_numbers(cells, ",")
+    only = {".": pc.and_not(point, comma), ",": pc.and_not(comma, point)}
+    return [mark for mark, found in only.items() if pc.any(found).as_py()]

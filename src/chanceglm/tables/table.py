@@ -1,0 +1,216 @@
+"""A table whose columns are typed when they are asked for, so that one which no model uses can hold anything."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chanceglm.tables import spelling
+
+#: "auto" refuses a mixture of numbers and words; "label" takes it as text.
+Kind: TypeAlias = Literal["auto", "label", "number", "text"]
+
+MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A")
+UNNAMED = "Unnamed: "
+SAMPLE_CELLS = 100_000
+
+
+@dataclass(eq=False, repr=False)
+class Table:
+    """`cells` holds what the source holds. For a file, its index is the row number that a spreadsheet shows.
+
+    `typed` says that the source tells text from numbers, so that a column of digits given as text stays text.
+    `notes` records what was done in reading.
+    """
+
+    cells: pd.DataFrame
+    source: str = "data"
+    typed: bool = True
+    separator: str = ","
+    decimal: str | None = None
+    na: Sequence[str] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        names = pd.Index([str(name) for name in self.cells.columns])
+        if names.has_duplicates:
+            raise ValueError(f"{self.source} has two columns named {names[names.duplicated()][0]!r}; rename one")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
+        self.cells = self.cells.set_axis(names, axis=1)
+        self._markers = pa.array(["", *(MISSING if self.na is None else self.na)], pa.string())
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __repr__(self) -> str:
+        return f"Table({self.source}: {len(self)} rows, {self.cells.shape[1]} columns)"
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def place(self, position: Any) -> str:
+        return f"row {self.cells.index[int(position)]} of {self.source}"
+
+    def has(self, name: str) -> bool:
+        return _folded(name) in self._by_folded_name
+
+    def resolve(self, name: str) -> str:
+        """The column of this name, or else the one that differs only in letter case and spacing."""
+        names = self.cells.columns
+        if name in names:
+            return name
+        alike = self._by_folded_name.get(_folded(name), [])
+        if len(alike) == 1:
+            self.note(f"Column {alike[0]!r} is taken for {name!r}.")
+            return alike[0]
+        close = alike or get_close_matches(name, list(names), 3)
+        hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else f"Its columns are {listed(names)}."
+        raise ValueError(f"{self.source} has no column {name!r}. {hint}")
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name in self.cells.columns:
+            groups.setdefault(_folded(name), []).append(name)
+        return groups
+
+    @cached_property
+    def marks(self) -> list[str]:
+        """The decimal mark given, or those that the first rows show beyond doubt."""
+        if self.decimal:
+            return [self.decimal]
+        sample = self.cells.head(max(20, SAMPLE_CELLS // max(self.cells.shape[1], 1))).to_numpy(dtype=object).ravel()
+        return spelling.evident_marks(pa.array([cell.strip() for cell in sample if isinstance(cell, str)], pa.string()))
+
+    def column(self, name: str, kind: Kind = "auto") -> Any:
+        """Floats with NaN for a missing cell, or a Categorical."""
+        name = self.resolve(name)
+        cells = self.cells[name]
+        if cells.dtype == object:
+            cells = cells.infer_objects()
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            if kind in ("auto", "label"):
+                return cells.array.remove_unused_categories()
+            cells = cells.astype(object).infer_objects()
+        if cells.dtype.kind in "mMc" and kind in ("auto", "number"):
+            raise ValueError(
+                f"column {name!r} of {self.source} holds {cells.dtype}; give it as a number, or as C({quoted(name)})"
+            )
+        if cells.dtype.kind in "biuf" and kind != "text":
+            return self._unless_marked(cells.to_numpy(dtype=float, na_value=np.nan))
+        text = as_text(cells)
+        is_declared = self.typed and isinstance(cells.dtype, pd.StringDtype | pd.ArrowDtype)
+        if kind != "text" and not (is_declared and kind == "label"):
+            values = self._numbers(name, text)
+            if values is not None and is_declared and kind == "auto" and self.source != "data":
+                self.note(f"Column {name!r} is stored as text, and is read as numbers.")
+            if values is not None and not (kind == "label" and _merges_labels(self._cleaned(text), values)):
+                return self._unless_marked(values.to_numpy(zero_copy_only=False))
+        text = self._cleaned(text)
+        labels = text.dictionary_encode().to_pandas().array
+        if kind in ("auto", "number"):
+            self._require_words(name, labels, is_refused=kind == "number")
+        return labels.reorder_categories(sorted(labels.categories))
+
+    def _cleaned(self, text: pa.Array) -> pa.Array:
+        text = pc.utf8_trim_whitespace(text)
+        return pc.if_else(pc.is_in(text, self._markers), pa.scalar(None, text.type), text)
+
+    def _unless_marked(self, values: Any) -> Any:
+        """With NaN for a number such as -999 that was named as a marker of missing cells."""
+        if self.na is None:
+            return values
+        return np.where(
+            np.isin(values, pd.to_numeric(np.array(self.na, dtype=object), errors="coerce")), np.nan, values
+        )
+
+    def _numbers(self, name: str, text: pa.Array) -> pa.Array | None:
+        usual = self.marks == ["."] or (not self.marks and self.separator != ";")
+        if usual and (plain := spelling.plain_numbers(text)) is not None:
+            return plain
+        text = self._cleaned(text)
+        marks = self.marks if len(self.marks) == 1 else [".", ","]
+        readings = [values for mark in marks if (values := spelling.numbers(text, mark)) is not None]
+        if len(readings) == 2 and not readings[0].equals(readings[1]):
+            doubtful = pc.match_substring_regex(text, spelling.EITHER)
+            if pc.any(doubtful).as_py() and not (usual and spelling.plain_numbers(text) is not None):
+                row = pc.index(doubtful, True).as_py()
+                raise ValueError(
+                    f"{text[row].as_py()!r} in column {name!r}, {self.place(row)}, may have decimals or thousands. "
+                    "Name the decimal mark: decimal=',' or decimal='.'"
+                )
+        if readings and marks == [","] and not self.decimal:
+            self.note("Numbers are read with decimal commas.")
+        return readings[0] if readings else spelling.truth_values(text)
+
+    def _require_words(self, name: str, labels: pd.Categorical, *, is_refused: bool) -> None:
+        """Raise unless a column that could not be read as numbers is plainly one of categories."""
+        levels, codes = pa.array(labels.categories, pa.string()), labels.codes
+        counts = np.bincount(codes[codes >= 0], minlength=len(levels))
+
+        def first(among: Any) -> str:
+            row = np.argmax(np.append(among, False)[codes])
+            return f"{labels[row]!r} in {self.place(row)}"
+
+        valid = {mark: np.asarray(spelling.are_numbers(levels, mark)) for mark in ".,"}
+        mark = self.marks[0] if len(self.marks) == 1 else max(valid, key=lambda mark: counts @ valid[mark])
+        either, as_labels = valid["."] | valid[","], f"if these are categories, write C({quoted(name)})"
+        with_unit = np.asarray(pc.match_substring_regex(levels, spelling.WITH_UNIT))
+        if either.all():
+            raise ValueError(
+                f"column {name!r} has {first(~valid[mark])}, but the decimal mark is taken to be {mark!r}. "
+                f"Use one mark throughout, and name it with decimal=',' or decimal='.'; {as_labels}"
+            )
+        if 2 * (counts @ with_unit) >= counts.sum():
+            raise ValueError(f"column {name!r} has {first(with_unit)}. Remove the unit from the cells; {as_labels}")
+        if is_refused or 2 * (counts @ either) >= counts.sum():
+            word = labels[np.argmax(np.append(~either, False)[codes])]
+            raise ValueError(
+                f"column {name!r} must hold numbers, but has {first(~either)}. Correct the cell; if it marks a "
+                f"missing value, give na={word!r}" + ("" if is_refused else f"; {as_labels}")
+            )
+        folded = labels.categories.str.casefold()
+        if folded.has_duplicates:
+            twins = np.flatnonzero(folded == folded[folded.duplicated()][0])
+            one, other = (first(np.arange(len(levels)) == twin) for twin in twins[:2])
+            raise ValueError(
+                f"column {name!r} has {one} and {other}. Spell them alike; if they do differ, write C({quoted(name)})"
+            )
+
+
+def as_text(cells: pd.Series) -> pa.Array:
+    """Each cell as text, or null. A whole number has no decimals, whatever type held it."""
+    if cells.dtype.kind == "f" or isinstance(cells.dtype, pd.StringDtype | pd.ArrowDtype):
+        text = pa.array(cells, from_pandas=True)
+    else:
+        text = pa.array(cells.astype(str).where(cells.notna(), None), from_pandas=True)
+    return (text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text).cast(pa.string())
+
+
+def listed(items: Any, most: int = 12) -> str:
+    return ", ".join(map(repr, list(items[:most]))) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula spells it."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def _folded(name: str) -> str:
+    return "_".join(name.casefold().replace("_", " ").split())
+
+
+def _merges_labels(text: pa.Array, values: pa.Array) -> bool:
+    """Whether labels that differ, such as 1.1 and 1.10, are the same number."""
+    spellings = pc.replace_substring_regex(pc.utf8_lower(text.unique()), r"[.,]0+$", "")
+    return pc.count_distinct(spellings).as_py() > pc.count_distinct(values).as_py()

@@ -1,0 +1,119 @@
+"""Tables written for a spreadsheet to open, in which text stays text."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chanceglm.tables import spelling
+from chanceglm.tables.atomic import replacing
+from chanceglm.tables.table import as_text
+
+FORMATS = (".csv", ".tsv", ".xlsx", ".parquet")
+SHEET_ROWS, SHEET_COLUMNS, CELL_LENGTH = 1_048_575, 16_384, 32_767
+BLOCK = 1 << 16
+CODE = r"^\s*([+-]?0\d|\+|-?\d{16,}\s*$)"  # as a number it would lose a leading zero, a plus or its last digits
+
+
+def require_format(path: str | os.PathLike[str]) -> str:
+    if (suffix := Path(path).suffix.lower()) not in FORMATS:
+        raise ValueError(f"{path} must end in one of {', '.join(FORMATS)}")
+    return suffix
+
+
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], separator: str = ",", decimal: str = ".") -> None:
+    """Write the format that the name's ending asks for, atomically. `separator` and `decimal` are those of a CSV."""
+    suffix = require_format(path)
+    with replacing(path) as stream:
+        if suffix == ".xlsx":
+            _write_sheet(frame, stream)
+        elif suffix == ".parquet":
+            mixed = {name: as_text(cells) for name, cells in frame.items() if _is_mixed(cells)}
+            frame.assign(**{name: text.to_numpy(False) for name, text in mixed.items()}).to_parquet(stream, index=False)
+        else:
+            write_delimited(frame, stream, "\t" if suffix == ".tsv" else separator.replace("\t", ","), decimal)
+
+
+def with_numbers(cells: pd.DataFrame, decimal: str) -> pd.DataFrame:
+    """Cells of a text file, with each column of numbers typed as such unless that would lose something."""
+    columns = {}
+    for name, column in cells.items():
+        columns[name] = column
+        if isinstance(column.dtype, pd.ArrowDtype):
+            text = pc.utf8_trim_whitespace(as_text(column))
+            values = spelling.numbers(pc.if_else(pc.equal(text, ""), pa.scalar(None, text.type), text), decimal)
+            is_number = values is not None and not pc.any(pc.match_substring_regex(text, CODE)).as_py()
+            columns[name] = (values if is_number else as_text(column)).to_pandas().set_axis(cells.index)
+    return pd.DataFrame(columns)
+
+
+def write_delimited(frame: pd.DataFrame, stream: BinaryIO, separator: str, decimal: str) -> None:
+    header = _fields(pd.Series(frame.columns, dtype=object), separator, decimal)
+    stream.write((separator.join(header.to_pylist()) + "\n").encode())
+    for first in range(0, len(frame), BLOCK):
+        fields = [_fields(cells, separator, decimal) for _, cells in frame.iloc[first : first + BLOCK].items()]
+        stream.write(("\n".join(pc.binary_join_element_wise(*fields, separator).to_pylist()) + "\n").encode())
+
+
+def _fields(cells: pd.Series, separator: str, decimal: str) -> pa.Array:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    text = as_text(cells).fill_null("")
+    if cells.dtype.kind in "iuf":
+        text = text if decimal == "." else pc.replace_substring(text, ".", decimal)
+        if separator not in f"{decimal}+-":
+            return text
+    elif spelling.plain_numbers(text) is not None and separator not in ".+-":
+        return text
+    else:
+        is_number = pc.or_(
+            spelling.are_numbers(trimmed := pc.utf8_trim(text, " "), "."), spelling.are_numbers(trimmed, ",")
+        )
+        is_formula = pc.and_not(pc.match_substring_regex(text, r"^\s*[=+\-@]|^[\t\r]"), is_number)
+        text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+    # Any usual separator is quoted, as a spreadsheet may split on another than ours.
+    others = ";\\t" + "," * (decimal != ",")
+    needs_quotes = pc.or_(pc.match_substring_regex(text, f'["\\r\\n{others}]'), pc.match_substring(text, separator))
+    return pc.if_else(
+        needs_quotes, pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', ""), text
+    )
+
+
+def _is_mixed(cells: pd.Series) -> bool:
+    return cells.dtype == object and pd.api.types.infer_dtype(cells) in ("mixed", "mixed-integer")
+
+
+def _write_sheet(frame: pd.DataFrame, stream: BinaryIO) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    if len(frame) > SHEET_ROWS or frame.shape[1] > SHEET_COLUMNS:
+        raise ValueError(
+            f"a sheet holds {SHEET_ROWS} rows and {SHEET_COLUMNS} columns, but the table has {len(frame)} and "
+            f"{frame.shape[1]}; write .csv or .parquet"
+        )
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(value: Any, row: int) -> Any:
+        if isinstance(value, int | float) and abs(value) < (1e15 if isinstance(value, int) else float("inf")):
+            return value
+        if value is None or (hasattr(value, "year") and getattr(value, "tzinfo", None) is None):
+            return value
+        text = str(value)
+        if len(text) > CELL_LENGTH or ILLEGAL_CHARACTERS_RE.search(text):
+            raise ValueError(f"a sheet cannot hold the text {text[:40]!r} of row {row}; write .csv or .parquet")
+        written = WriteOnlyCell(sheet, text)
+        written.data_type = "s"
+        return written
+
+    try:
+        sheet.append([cell(name, 1) for name in frame.columns])
+        for row, values in enumerate(frame.astype(object).where(frame.notna(), None).to_numpy().tolist(), 2):
+            sheet.append([cell(value, row) for value in values])
+    finally:
+        book.save(stream)  # this also removes the library's own temporary file
