@@ -1,0 +1,149 @@
+"""Generators, peers and the judge, all in this process."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.special import ndtri
+
+import chanceglm as cg
+from chanceglm import bench
+from chanceglm.bench.generators import KINDS
+from chanceglm.bench.judge import find_reference, judge, verdict_of
+from chanceglm.bench.records import Reference
+from tests.data import ROOT
+
+CATALOGUE = {contestant.name: contestant for contestant in bench.find_contestants(ROOT / "solvers")}
+PEERS = [(name, kind) for name, peer in CATALOGUE.items() for kind in peer.kinds or () if kind != "margin"]
+
+
+@cache
+def reference_of(case):
+    return Reference(case.name, **({"verdict": case.expected} if case.expected else find_reference(case)))
+
+
+@cache
+def small(kind):
+    return bench.generated(kind, 30 if kind == "slr" else 120, 4, seed=3)
+
+
+def judged(case, contestant):
+    if reason := contestant.missing():
+        pytest.skip(reason)
+    arrays = case.arrays()
+    for retry in range(contestant.retries + 1):
+        try:
+            answer = contestant.solve(case, arrays, tol=1e-6 / 10**retry, time_limit=30)
+        except cg.SolveError as error:
+            answer = bench.Answer(verdict=verdict_of(error) or str(error))
+        found = judge(case, arrays, answer, reference_of(case), 1e-6)
+        if found["status"] != "inaccurate":
+            break
+    return found
+
+
+def named_values(case):
+    solution = case.declare(**case.arrays()).solve(tol=1e-9)
+    return {variable.name: solution[variable] for variable in solution.problem.variables}
+
+
+@pytest.mark.parametrize(("name", "kind"), PEERS)
+def test_each_peer_reaches_our_optimum_from_the_raw_arrays(name, kind, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling skglm takes ten seconds
+    assert judged(small(kind), CATALOGUE[name])["status"] == "solved"
+
+
+@pytest.mark.parametrize("backend", ["native", "clarabel", "ecos", "scs", "cvxopt"])
+@pytest.mark.parametrize("case", bench.find_cases("quick"), ids=lambda case: case.name)
+def test_quick_suite(case, backend):
+    assert judged(case, CATALOGUE[backend])["status"] == "solved"
+
+
+@pytest.mark.parametrize("case", bench.find_cases("hard", seed=5), ids=lambda case: case.name)
+def test_native_solves_the_hard_suite(case):
+    assert judged(case, CATALOGUE["native"])["status"] == "solved"
+
+
+@pytest.mark.parametrize("case", [c for c in bench.find_cases("hard") if c.name.endswith(("apex", "infeasible"))])
+def test_hard_cases_are_what_they_are_called(case):
+    answer = CATALOGUE["hand-clarabel"].solve(case, case.arrays(), tol=1e-10, time_limit=30)
+    if case.expected:
+        assert answer.verdict == "infeasible"
+    else:
+        assert np.abs(answer.values["w"]).max() < 1e-6
+
+
+@pytest.mark.parametrize("name", ["native", "linprog", "firthmodels"])
+def test_verdicts_on_separation(name):
+    for case in bench.find_cases("papers"):
+        if case.kind == "separation" and (case.size < 1000 or name == "native"):
+            assert judged(case, CATALOGUE[name]) == {"status": "solved", "message": case.expected}
+
+
+@pytest.mark.parametrize("kind", ["slr", "cones", "cap", "cvar"])
+@pytest.mark.parametrize("seed", range(3))
+def test_generated_constraints_bind(kind, seed):
+    case = bench.generated(kind, 200, 10, seed)
+    problem = case.declare(**case.arrays())
+    assert problem.solve().objective > cg.Problem(problem.objective).solve().objective + 0.1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_seed_fixes_the_arrays(kind):
+    first, again, other = (bench.generated(kind, 20, 3, seed).arrays() for seed in (1, 1, 2))
+    np.testing.assert_equal(first, again)
+    assert not np.array_equal(next(iter(first.values())), next(iter(other.values())))
+
+
+@pytest.mark.parametrize("kind", ["level", "hinge"])
+def test_a_peers_objective_is_recomputed_with_the_best_slacks(kind):
+    case, w, b = small(kind), np.array([0.5, -1.0, 0.2, 0.0]), 0.3
+    arrays = case.arrays()
+    margins = (2 * arrays["y"] - 1) * (arrays["X"] @ w + b) - ndtri(0.95) * np.linalg.norm(arrays["S"] * w, axis=1)
+    losses = np.logaddexp(0, -margins) if kind == "level" else np.maximum(0, 1 - margins)
+    found = judge(case, arrays, bench.Answer({"w": w, "b": b}), reference_of(case), 1e-6)
+    assert found["objective"] == pytest.approx(losses.sum() + w @ w / 2, rel=1e-10)
+    assert found["status"] == "inaccurate"
+
+
+@pytest.mark.parametrize(
+    ("factor", "tol", "status"),
+    [
+        (1.0, 1e-8, "solved"),
+        (1 - 1e-4, 1e-3, "solved"),
+        (1 - 1e-4, 1e-6, "inaccurate"),
+        (1 + 1e-6, 1e-6, "inaccurate"),  # the objective is close enough, but a band is broken
+        (np.nan, 1e-3, "failed"),
+        (1e300, 1e-3, "failed"),
+    ],
+)
+def test_the_accuracy_decides(factor, tol, status):
+    case = small("slr")
+    answer = bench.Answer({"w": factor * named_values(case)["w"]})
+    assert judge(case, case.arrays(), answer, reference_of(case), tol)["status"] == status
+
+
+def test_a_given_slack_is_not_repaired():
+    case = small("hinge")
+    values = named_values(case)
+    answer = bench.Answer(values | {"slack": 0.99 * values["slack"]})
+    found = judge(case, case.arrays(), answer, reference_of(case), 1e-6)
+    assert found["status"] == "inaccurate"
+    assert found["violation"] == pytest.approx(0.01 * values["slack"].max(), rel=1e-4)
+
+
+def test_wrong_verdicts_and_weak_references():
+    case = small("logistic")
+    arrays, reference, right = case.arrays(), reference_of(case), bench.Answer(named_values(case))
+    assert judge(case, arrays, bench.Answer(verdict="infeasible"), reference, 1e-6)["status"] == "wrong"
+    assert judge(case, arrays, right, replace(reference, verdict="separated"), 1e-6)["status"] == "wrong"
+    assert judge(case, arrays, right, replace(reference, verdict=None), 1e-6)["status"] == "unjudged"
+    assert judge(case, arrays, right, replace(reference, accuracy=1e-6), 1e-8)["status"] == "unjudged"
+
+
+@pytest.mark.parametrize(("values", "words"), [({"v": 1.0}, "'v'"), ({"w": [1.0]}, "4 entries"), ({}, "needs values")])
+def test_misshapen_answers_are_named(values, words):
+    case = small("logistic")
+    with pytest.raises(ValueError, match=words):
+        judge(case, case.arrays(), bench.Answer(values), reference_of(case), 1e-6)

@@ -1,0 +1,151 @@
+"""The stored format, the statistics, the reports and the command."""
+
+import csv
+import json
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+
+from chanceglm.bench import Results, charts
+from chanceglm.bench.records import mend, read_records
+from chanceglm.cli import main
+
+# Never edit these lines: every later release must still open them.
+VERSION_1 = b"""\
+{"format": "chanceglm-bench", "version": 1, "type": "session", "started": "2027-01-01T00:00:00+00:00", \
+"settings": {"repeats": 3, "time_limit": 9.99, "threads": 1}, "machine": {"processor": "Z80", "memory": 8000000000}, \
+"versions": {"chanceglm": "0.1.0"}}
+{"format": "chanceglm-bench", "version": 1, "type": "reference", "case": "small", "seed": 0, "fingerprint": "", \
+"verdict": "optimal", "objective": 2.5, "accuracy": 1e-09, "source": "native"}
+{"format": "chanceglm-bench", "version": 1, "type": "run", "case": "small", "contestant": "hare", \
+"accuracy": "medium", "status": "solved", "seed": 0, "fingerprint": "", "series": "s", "size": 10, "tol": 1e-06, \
+"claim": "optimal", "objective": 2.5, "violation": 0.0, "error": 0.0, "times": [0.08, 0.09, 0.5], \
+"compile_times": [0.01, 0.01, 0.01], "solve_times": [0.06, 0.07, 0.48], "verify_times": [0.01, 0.01, 0.01], \
+"iterations": 4, "peak_memory": 90000000, "base_memory": 80000000, "input_bytes": 800, "message": ""}
+{"format": "chanceglm-bench", "version": 1, "type": "run", "case": "small", "contestant": "tortoise", \
+"accuracy": "medium", "status": "solved", "seed": 0, "series": "s", "size": 10, "error": 1e-07, "times": [0.99]}
+{"format": "chanceglm-bench", "version": 1, "type": "run", "case": "large", "contestant": "hare", \
+"accuracy": "medium", "status": "timeout", "seed": 0, "series": "s", "size": 100, "message": "over 9.99 s"}
+{"format": "chanceglm-bench", "version": 1, "type": "run", "case": "large", "contestant": "tortoise", \
+"accuracy": "medium", "status": "solved", "seed": 0, "series": "s", "size": 100, "error": 1e-08, "times": [3.99]}
+{"format": "chanceglm-bench", "version": 1, "type": "run", "case": "large", "contestant": "fish", \
+"accuracy": "medium", "status": "unsupported", "seed": 0}
+"""
+
+
+@pytest.fixture
+def stored(tmp_path):
+    (tmp_path / "results.jsonl").write_bytes(VERSION_1)
+    return tmp_path / "results.jsonl"
+
+
+def test_version_1_opens(stored):
+    results = Results.read(stored)
+    first = results.table.iloc[0]
+    assert first[["time", "fastest", "slowest", "solve", "peak_mb"]].tolist() == [0.09, 0.08, 0.5, 0.07, 90]
+    assert results.table["status"].tolist() == ["solved", "solved", "timeout", "solved", "unsupported"]
+    assert (results.references[0].objective, results.sessions[0].machine["processor"]) == (2.5, "Z80")
+
+
+def test_a_cut_at_any_byte_loses_only_that_line(stored):
+    whole = read_records(stored)
+    for length in (*range(0, len(VERSION_1), 37), *(k for k, byte in enumerate(VERSION_1) if byte == 10)):
+        stored.write_bytes(VERSION_1[:length])
+        count = VERSION_1[: length + 1].count(b"\n")
+        assert read_records(stored) == whole[:count]
+        mend(stored)
+        assert stored.read_bytes() == b"".join(VERSION_1.splitlines(keepends=True)[:count])
+
+
+def test_a_newer_or_damaged_file_is_refused(stored):
+    stored.write_bytes(VERSION_1.replace(b'"version": 1', b'"version": 2'))
+    with pytest.raises(ValueError, match=r"line 1 .* version 2"):
+        Results.read(stored)
+    stored.write_bytes(VERSION_1.replace(b'"reference"', b"reference"))
+    with pytest.raises(ValueError, match=r"line 2 .* not a benchmark record"):
+        Results.read(stored)
+
+
+def test_means_and_profiles_match_a_hand_calculation(stored):
+    results = Results.read(stored)
+    summary = results.summary.set_index("contestant")
+    # With the shift of 0.01: hare sqrt(0.1 x 10), tortoise sqrt(1 x 4), and the best times sqrt(0.1 x 4).
+    assert summary["mean_time"][:2].tolist() == pytest.approx([0.99, 1.99])
+    assert summary["relative"]["hare"] == pytest.approx(0.99 / (0.4**0.5 - 0.01))
+    assert summary[["solved", "entered"]].to_numpy().tolist() == [[1, 2], [2, 2], [0, 0]]
+    assert results.profiles("medium") == {
+        "hare": [(1.0, 0.5)],
+        "tortoise": [(1.0, 0.5), (pytest.approx(11), 1.0)],
+        "fish": [],
+    }
+    (scaling,) = charts.scaling_charts(results)
+    assert scaling.lines == {"hare": [(10, 0.09)], "tortoise": [(10, 0.99), (100, 3.99)]}
+    assert [scaling.y.place(seconds) for seconds in (0.01, 1, 10)] == pytest.approx([0, 2 / 3, 1])
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, text):
+        self.text.append(text)
+
+
+def test_names_stay_text(stored, tmp_path):
+    name = '=1+1|"><script src="x">é</script>'
+    runs = Results.read(stored).runs
+    results = Results(replace(r, case=name + r.case, contestant=name + r.contestant, message=name) for r in runs)
+    for suffix in ("csv", "md", "html"):
+        results.write(tmp_path / f"report.{suffix}")
+
+    with (tmp_path / "report.csv").open(encoding="utf-8", newline="") as file:
+        first = next(csv.DictReader(file))
+    assert (first["case"], first["message"], first["time"]) == (f"'{name}small", f"'{name}", "0.09")
+    assert r'| =1+1\|"\>\<script src="x"\>é\</script\>small |' in (tmp_path / "report.md").read_text(encoding="utf-8")
+    page = Page(tmp_path / "report.html")
+    assert f"{name}hare" in page.text
+    assert page.tags.count("figure") == 4
+    assert "script" not in page.tags
+    assert not page.attributes & {"src", "href"}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "md", "html"])
+@pytest.mark.parametrize("kept", [slice(0), slice(2, 3), slice(4, 5)])
+def test_reports_with_nothing_solved(stored, tmp_path, suffix, kept):
+    runs = Results.read(stored).runs[kept]
+    Results(runs).write(tmp_path / f"report.{suffix}")
+    text = (tmp_path / f"report.{suffix}").read_text(encoding="utf-8")
+    assert all(word in text for word in ("contestant", *(run.status for run in runs)))
+
+
+def command(capsys, *arguments):
+    with pytest.raises(SystemExit) as ending:
+        main(["bench", *map(str, arguments)])
+    return ending.value.code, *capsys.readouterr()
+
+
+def test_the_command_runs_checks_and_reports(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, out, _ = command(capsys, "slr-9x2", "--solver", "native", "--check", "--json", "--report", "a/page.html")
+    result = json.loads(out)
+    assert (code, result["table"][0]["status"], result["summary"][0]["solved"]) == (0, "solved", 1)
+    assert Results.read(result["output"]).runs[0].case == "slr-9x2"
+    assert "slr-9x2" in Page(tmp_path / "a" / "page.html").text
+
+
+def test_the_command_reports_a_stored_file(stored, capsys):
+    code, out, _ = command(capsys, stored)
+    assert code == 0
+    assert all(words in out for words in ("large, seed 0", "hare: over 9.99 s", "unsupported", "Summary"))
+    code, _, error = command(capsys, stored, "--check")
+    assert (code, "hare on large (timeout)" in error) == (3, True)
+    assert command(capsys, stored, "--report", "page.pdf")[0] == 2
+    assert command(capsys, stored, "quick")[0] == 2
+    assert stored.read_bytes() == VERSION_1

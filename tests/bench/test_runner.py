@@ -1,0 +1,214 @@
+"""Runs in real processes: limits, crashes, users' files and resuming."""
+
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+import chanceglm as cg
+from chanceglm import bench
+from chanceglm.bench.catalogue import load_problem
+from chanceglm.bench.records import Reference
+
+PROBLEM = """
+import chanceglm as cg
+
+def build():
+    z = cg.Variable(name="z")
+    return cg.Problem(z, [cg.Prob(z * cg.Normal(0.0, cov=1.0) >= -1) >= 0.95])
+"""
+SOLVER = """
+from chanceglm.bench import Answer, Contestant
+
+class Formula(Contestant):
+    name = "formula"
+
+    def solve(self, case, arrays, *, tol, time_limit):
+        print("noise that must not reach the results")
+        return Answer({"z": -1 / 1.6448536269514722})
+
+contestants = [Formula()]
+"""
+OPTIMUM = -1 / 1.6448536269514722
+
+
+def declare():
+    z = cg.Variable(name="z")
+    return cg.Problem(z, [z >= 1])
+
+
+def contestant(name, answer, **attributes):
+    """`answer(tol)` runs in the other process."""
+
+    class Made(bench.Contestant):
+        def solve(self, case, arrays, *, tol, time_limit):
+            return answer(tol)
+
+    made = Made()
+    vars(made).update(name=name, **attributes)
+    return made
+
+
+@pytest.fixture(autouse=True)
+def sent_by_value():
+    import cloudpickle
+
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])  # the other process cannot import a test module
+
+
+def run_on_bound(contestants, **options):
+    known = [Reference("bound", verdict="optimal", objective=1.0)]
+    case = bench.Case("bound", dict, declare, miniature=dict)
+    return bench.run(case, contestants, references=known, **options)
+
+
+def give_up(tol):
+    raise cg.SolveError("no luck")
+
+
+def test_every_kind_of_failure_stays_in_the_table():
+    contestants = [
+        contestant("exits", lambda tol: os._exit(7)),
+        contestant("raises", lambda tol: 1 / 0),
+        contestant("gives up", give_up),
+        contestant("hoards", lambda tol: (np.ones(60_000_000), time.sleep(60))),
+        contestant("lies", lambda tol: bench.Answer({"z": 0.0})),
+        contestant("picky", give_up, kinds=["slr"]),
+        contestant("absent", give_up, packages=("a_package_that_is_not_installed",)),
+        contestant("loose", lambda tol: bench.Answer({"z": 1 + 5 * tol}), retries=2),
+    ]
+    runs = {run.contestant: run for run in run_on_bound(contestants, repeats=3, memory_limit=4e8).runs}
+    assert [run.status for run in runs.values()] == [
+        *("crashed", "crashed", "failed", "memory", "inaccurate", "unsupported", "missing", "solved")
+    ]
+    assert "exit code 7" in runs["exits"].message
+    assert "ZeroDivisionError" in runs["raises"].message
+    assert runs["lies"].violation == pytest.approx(1.0)
+    assert (runs["loose"].tol, len(runs["loose"].times)) == (pytest.approx(1e-7), 3)
+    assert all("chanceglm.bench.worker" not in child.cmdline() for child in psutil.Process().children())
+
+
+def test_warm_up_is_off_the_clock_and_a_stalled_solve_is_killed():
+    calls = []
+
+    def slow_on_call(number, seconds):
+        return lambda tol: (calls.append(1), time.sleep(seconds * (len(calls) == number)), bench.Answer({"z": 1.0}))[-1]
+
+    contestants = [contestant("compiles", slow_on_call(1, 1.2)), contestant("stalls", slow_on_call(2, 600))]
+    compiles, stalls = run_on_bound(contestants, time_limit=1.0).runs
+    assert (compiles.status, len(compiles.times)) == ("solved", 5)
+    assert (stalls.status, stalls.times) == ("timeout", [])
+
+
+def test_users_files_and_resuming(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder, text in (("problems", PROBLEM), ("solvers", SOLVER)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "mine.py").write_text(text)
+        (tmp_path / folder / "unrelated.py").write_text("raise SystemExit('this file must not be run')")
+    output, made = tmp_path / "new" / "results.jsonl", []
+
+    def run(**options):
+        made.clear()
+        return bench.run("problems", ["native", "formula"], output=output, progress=made.append, **options)
+
+    results = run()
+    assert [(r.case, r.contestant, r.status) for r in made] == [
+        ("mine", "native", "solved"),
+        ("mine", "formula", "solved"),
+    ]
+    assert results.references[0].objective == pytest.approx(OPTIMUM, rel=1e-8)
+    native = results.runs[0]
+    parts = np.sum([native.compile_times, native.solve_times, native.verify_times], axis=0)
+    assert parts == pytest.approx(native.times)
+    assert min(native.compile_times + native.solve_times) > 0
+    assert native.peak_memory >= native.base_memory > 1e7
+    assert results.sessions[0].versions["numpy"] == np.__version__
+
+    whole = output.read_bytes()
+    assert run().runs == results.runs
+    assert (made, output.read_bytes()) == ([], whole)
+    with pytest.raises(ValueError, match="repeats=5, not 2"):
+        run(repeats=2)
+
+    output.write_bytes(whole[:-40])
+    assert run().runs[0] == native
+    assert [r.contestant for r in made] == ["formula"]
+
+    (tmp_path / "solvers" / "mine.py").write_text(SOLVER.replace("-1 /", "-2 /"))
+    assert [r.status for r in run().runs] == ["solved", "inaccurate"]
+    assert [r.status for r in bench.Results.read(output).runs] == ["solved", "inaccurate"]
+
+
+def test_a_killed_benchmark_leaves_no_process_behind(tmp_path):
+    script = f"""
+import os, pathlib, time
+from chanceglm.bench.process import run_job
+def job(announce):
+    pathlib.Path({str(tmp_path)!r}, f"{{os.getpid()}}.pid").touch()
+    time.sleep(100)
+run_job(job, memory_limit=1e9, threads=1)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(tmp_path)}) as parent:
+        while not (started := list(tmp_path.glob("*.pid"))):
+            assert parent.poll() is None
+            time.sleep(0.05)
+        worker = psutil.Process(int(started[0].stem))
+        parent.kill()
+
+    def is_alive():
+        try:
+            return worker.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    assert any(time.sleep(0.05) or not is_alive() for _ in range(400))
+
+
+def test_problems_by_name_and_an_infeasible_one():
+    z = cg.Variable(name="z")
+    (run,) = bench.run({"clash": cg.Problem(z, [z >= 1, z <= 0])}, "native", repeats=1).runs
+    assert (run.case, run.status, run.claim) == ("clash", "solved", "infeasible")
+
+
+def test_another_file_is_never_overwritten(tmp_path):
+    for text in ("my notes", "my notes\n", '{"a": 1}\n', '{"a": 1}'):
+        (tmp_path / "notes").write_text(text)
+        with pytest.raises(ValueError, match="benchmark"):
+            bench.run("quick", "native", output=tmp_path / "notes")
+        assert (tmp_path / "notes").read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"cases": "quikc"}, "quick, papers"),
+        ({"cases": "slr-0x3"}, "at least 2 rows"),
+        ({"cases": "slr-100000000x500"}, "GB"),
+        ({"cases": "probit-10x3"}, "kind 'probit'"),
+        ({"cases": []}, "cases is empty"),
+        ({"cases": [declare(), declare()]}, "2 named 'Problem'"),
+        ({"cases": 3}, "cases must be"),
+        ({"contestants": "natvie"}, "'natvie'.*native"),
+        ({"contestants": [cg.CrossEntropyBackend(seed=1), "ce"]}, "2 named 'ce'"),
+        ({"accuracies": 1e-6}, "low, medium, high"),
+        ({"repeats": 0}, "repeats"),
+        ({"time_limit": float("nan")}, "time_limit"),
+        ({"seed": -1}, "seed"),
+    ],
+)
+def test_bad_arguments_are_named_before_any_run(arguments, words, tmp_path):
+    with pytest.raises((ValueError, TypeError), match=words):
+        bench.run(**arguments, output=tmp_path / "results.jsonl")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("text", "words"), [("x = 1", "must define build"), ("def build(): return 1", "not int")])
+def test_a_problem_file_must_build_a_problem(text, words, tmp_path):
+    (tmp_path / "mine.py").write_text(text)
+    with pytest.raises((ValueError, TypeError), match=words):
+        load_problem(tmp_path / "mine.py")
