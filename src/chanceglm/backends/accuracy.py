@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from chanceglm.backends.base import Result
+from chanceglm.backends.native import NativeBackend
 from chanceglm.program import Array, Program
-from chanceglm.program.optimality import objective_floor, optimality_gap
+from chanceglm.program.optimality import objective_floor, optimality_gap, point_size
 
-FEASIBILITY = 0.02  # of the tolerance, in each row's own unit: a little less than the verifier allows
+FEASIBILITY = 0.005  # of the tolerance: less than the verifier allows, since one constraint may add up several rows
 
 
 def objective_size(program: Program, value: float) -> float:
@@ -20,7 +21,7 @@ def objective_size(program: Program, value: float) -> float:
 
 def violation(program: Program, x: Array) -> float:
     """The largest failure of a row, relative to how far it moves with x, or for a cone to its constant bound."""
-    size = max(np.abs(x).max(), 0.1)
+    size = point_size(x)
     squares = [rows.row_squares() for rows in (*program.inequalities, *program.equalities)]
     units = [size * np.sqrt(square) for square in squares]
     for cone in program.cones:
@@ -40,14 +41,25 @@ def relative_gap(program: Program, result: Result, tol: float) -> float:
     return optimality_gap(program, result.x, result.duals, value, tol * size) / size
 
 
+def _matches_native(program: Program, x: Array, tol: float) -> bool:
+    """Multipliers can be too rough to prove a good point, and a native solve costs far less than another attempt."""
+    reference = NativeBackend().solve(program, tol=tol, time_limit=None, start=x)
+    if reference.status != "optimal" or reference.x is None:
+        return False
+    optimum = program.objective(reference.x)
+    return abs(program.objective(x) - optimum) <= 0.3 * tol * objective_size(program, optimum)
+
+
 def judged(program: Program, result: Result, tol: float) -> Result:
     """The result with the status that its point earns: a solver's tolerances are in other units than ours."""
-    if result.x is None or not np.isfinite(result.x).all():
-        return replace(result, x=None, duals=None, status="failed" if result.status == "optimal" else result.status)
-    is_feasible = violation(program, result.x) <= FEASIBILITY * max(tol, 1e-9) and program.objective(result.x) < np.inf
-    unchecked = result.duals is None and result.status == "optimal"
-    wanted = tol if result.status == "optimal" else tol / 10  # more is asked when the solver itself has doubts
-    if is_feasible and (unchecked or relative_gap(program, result, wanted) <= wanted):
+    x, is_claimed = result.x, result.status == "optimal"
+    if x is None or not np.isfinite(x).all():
+        return replace(result, x=None, duals=None, status="failed" if is_claimed else result.status)
+    is_feasible = violation(program, x) <= FEASIBILITY * max(tol, 1e-9) and program.objective(x) < np.inf
+    wanted = tol if is_claimed else tol / 10  # more is asked when the solver itself has doubts
+    if is_feasible and (
+        relative_gap(program, result, wanted) <= wanted or (is_claimed and _matches_native(program, x, tol))
+    ):
         return replace(result, status="optimal")
     if result.status in ("time_limit", "unbounded"):
         return result

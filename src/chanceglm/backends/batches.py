@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
-from chanceglm.program import AffineMap, Array, ConeBatch
+from chanceglm.program import Array
 
 
-def split_by_batch(values: Array, batches: Sequence[AffineMap | ConeBatch]) -> tuple[Array, ...]:
+class Batch(Protocol):
+    @property
+    def rows(self) -> int: ...
+
+
+def split_by_batch(values: Array, batches: Sequence[Batch]) -> tuple[Array, ...]:
     """One array for each batch, given one value for each row. Values past the last batch are dropped."""
     return tuple(np.split(values, np.cumsum([batch.rows for batch in batches], dtype=int))[:-1])

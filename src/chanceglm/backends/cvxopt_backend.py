@@ -13,7 +13,9 @@ import numpy as np
 from chanceglm.backends.attempts import Attempts
 from chanceglm.backends.base import Backend, Result, Status
 from chanceglm.backends.cvxopt_kkt import StandardForm, flat_view, newton_solver
+from chanceglm.backends.cvxopt_smooth import SmoothPart
 from chanceglm.backends.deadline import Deadline
+from chanceglm.backends.native.layout import Layout
 from chanceglm.backends.native.start import starting_point
 from chanceglm.program import Array, Program
 from chanceglm.program.optimality import objective_floor
@@ -45,113 +47,98 @@ class CvxoptBackend(Backend):
 
 
 class _Run:
-    """One call of a CVXOPT solver, on the objective divided by `unit`."""
+    """One call of a CVXOPT solver, at tolerance `aim`, on the objective divided by `unit`."""
 
     def __init__(self, program: Program, aim: float, unit: float, deadline: Deadline, options: dict[str, Any]) -> None:
         self.given, self.program = program, program.without_l1()
-        self.form = StandardForm(self.program)
+        self.layout = Layout(self.program)
         self.aim, self.unit, self.deadline, self.options = aim, unit, deadline, options
         self.iterations = self.evaluations = 0
+        self.smooth: SmoothPart | None = None
+        if "smooth" in program.needs:
+            self.unit = self.program.objective_unit  # cp starts every multiplier at 1
+            self.smooth = SmoothPart(self.program, self.unit)
+        self.form = StandardForm(self.program if self.smooth is None else self.smooth.rest)
 
     def result(self) -> Result:
-        needs = self.program.needs
-        solver = self._cp if "smooth" in needs else self._coneqp if "quadratic" in needs else self._conelp
-        method = solver.__name__.lstrip("_")
+        method = "cp" if self.smooth else "coneqp" if "quadratic" in self.program.needs else "conelp"
         try:
-            found = solver()
+            found = self._cp(self.smooth) if self.smooth else self._cone_solver(method)
         except (ArithmeticError, ValueError) as error:  # how CVXOPT reports a singular system or a point off a cone
-            status: Status = "time_limit" if self.deadline.passed else "failed"
-            return Result(status, iterations=self.iterations, message=str(error), method=method)
+            found = {"status": str(error), "x": None}
         status = STATUSES.get(found["status"], "time_limit" if self.deadline.passed else "failed")
         result = Result(status, None, None, self.iterations, found["status"], method)
-        if status in ("infeasible", "unbounded"):
+        if found["x"] is None or status == "unbounded":
             return result
-        y, z = (self.unit * flat_view(part) for part in (found["y"], found["zl" if method == "cp" else "z"]))
-        x = flat_view(found["x"])[: self.given.size].copy()
-        return replace(result, x=x, duals=self.form.duals(y, z, len(self.given.inequalities)))
+        x = flat_view(found["x"]).copy()
+        y, z = (self.unit * flat_view(part) for part in (found["y"], found["zl" if self.smooth else "z"]))
+        duals = self.form.duals(y, z, len(self.given.inequalities))
+        if self.smooth:
+            duals = self.smooth.duals(x, self.unit * flat_view(found["znl"]), duals)
+        return replace(result, x=x[: self.given.size], duals=duals)
 
     def _arguments(self) -> dict[str, Any]:
-        from cvxopt import matrix
-
         form, aim = self.form, self.aim
-        options = {"show_progress": False, "reltol": aim, "feastol": aim, "refinement": 1}
+        options = {"show_progress": False, "reltol": aim, "feastol": aim, "refinement": 1 if form.program.cones else 0}
         options["abstol"] = aim * objective_floor(self.program) / self.unit
         return {
             "G": _operator(form.product, form.adjoint),
-            "h": matrix(form.h, (len(form.h), 1), "d"),
-            "dims": form.dims,
+            "h": _column(form.offsets()),
+            "dims": form.dimensions(),
             "A": _operator(form.equalities.linear, form.equalities.adjoint),
-            "b": matrix(-form.equalities.offset, (form.equalities.rows, 1), "d"),
+            "b": _column(-form.equalities.offset),
             "options": options | self.options,
         }
 
-    def _newton(self, seconds: Sequence[Array], factor: float, scaling: dict[str, Any]) -> Callable[..., None]:
+    def _newton(self, form: StandardForm, seconds: Sequence[Array], scaling: dict[str, Any]) -> Callable[..., None]:
         if self.deadline.passed:
             raise ArithmeticError("the time limit passed")  # on which CVXOPT returns its current point
         self.iterations, self.evaluations = self.iterations + 1, 0
-        return newton_solver(self.form, seconds, factor, scaling, noise=1e-2 * self.aim)
+        return newton_solver(form, seconds, self.layout, scaling, noise=1e-2 * self.aim)
 
-    def _conelp(self) -> dict[str, Any]:
-        from cvxopt import matrix, solvers
+    def _cone_solver(self, method: str) -> dict[str, Any]:
+        from cvxopt import solvers
 
-        newton = partial(self._newton, [], 0.0)
-        return solvers.conelp(matrix(self.program.linear / self.unit), kktsolver=newton, **self._arguments())
+        form = StandardForm(replace(self.program, ridge=self.program.ridge / self.unit))
+        seconds = [loss.weights / self.unit for loss in self.program.losses]
+        linear = _column(self.program.gradient(np.zeros(self.program.size)) / self.unit)
+        arguments = self._arguments() | {"kktsolver": partial(self._newton, form, seconds)}
+        if method == "conelp":
+            return solvers.conelp(linear, **arguments)
+        return solvers.coneqp(_operator(partial(form.hessian_product, seconds)), linear, **arguments)
 
-    def _coneqp(self) -> dict[str, Any]:
-        from cvxopt import matrix, solvers
+    def _cp(self, smooth: SmoothPart) -> dict[str, Any]:
+        from cvxopt import solvers
 
-        curvature = [loss.weights for loss in self.program.losses], 1 / self.unit
-        hessian = _operator(partial(self.form.hessian_product, *curvature))
-        linear = matrix(self.program.gradient(np.zeros(self.program.size)) / self.unit)
-        return solvers.coneqp(hessian, linear, kktsolver=partial(self._newton, *curvature), **self._arguments())
-
-    def _cp(self) -> dict[str, Any]:
-        from cvxopt import matrix, solvers
-
-        start, objective = starting_point(self.program, self.form.layout), _Objective(self.program)
-        if start is None:
+        start = starting_point(self.program, self.layout)
+        if start is None or not smooth.at(start := smooth.shrunk(start)).is_finite:
             raise ArithmeticError("no start with a finite objective was found")
-        self.unit = self.program.objective_unit
 
         def evaluate(x: Any = None, z: Any = None) -> Any:
             if x is None:
-                return 0, matrix(start)
+                return sum(balls.rows for balls in smooth.balls), _column(start)
             self.evaluations += 1
             if self.evaluations > MAX_EVALUATIONS_PER_STEP:
                 raise ArithmeticError("the line search stalled")
-            objective.move_to(flat_view(x))
-            if not np.isfinite(objective.value + objective.gradient.sum()):
+            if not (point := smooth.at(flat_view(x))).is_finite:
                 return None
-            answer = (objective.value / self.unit, matrix(objective.gradient[None, :] / self.unit))
+            answer = (_column(point.values), _operator(point.product, point.adjoint))
             if z is None:
                 return answer
-            return *answer, _operator(partial(self.form.hessian_product, objective.seconds, z[0] / self.unit))
+            local, seconds = point.local_program(flat_view(z))
+            return *answer, _operator(partial(StandardForm(local).hessian_product, seconds))
 
         def newton(x: Any, z: Any, scaling: dict[str, Any]) -> Any:
-            objective.move_to(flat_view(x))
-            return self._newton(objective.seconds, z[0] / self.unit, scaling)
+            local, seconds = smooth.at(flat_view(x)).local_program(flat_view(z))
+            return self._newton(StandardForm(local), seconds, scaling)
 
         return solvers.cp(evaluate, kktsolver=newton, **self._arguments())
 
 
-class _Objective:
-    """The value and derivatives at the latest point, which cp asks for several times over."""
+def _column(values: Array) -> Any:
+    from cvxopt import matrix
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.x: Array | None = None
-
-    def move_to(self, x: Array) -> None:
-        if self.x is not None and np.array_equal(x, self.x):
-            return
-        program, self.x, self.seconds = self.program, x.copy(), []
-        self.value, self.gradient = float(program.penalty(x)), program.linear + program.ridge * x
-        for loss in program.losses:
-            eta = loss.eta(x)
-            first, second = loss.derivatives(eta)
-            self.value += loss.total(eta)
-            self.gradient += loss.adjoint(first)
-            self.seconds.append(second)
+    return matrix(values, (len(values), 1), "d")
 
 
 def _operator(product: Callable[[Array], Array], adjoint: Callable[[Array], Array] | None = None) -> Any:

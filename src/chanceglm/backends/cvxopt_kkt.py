@@ -27,20 +27,19 @@ class StandardForm:
 
     def __init__(self, program: Program) -> None:
         self.program, self.size = program, program.size
-        origin = np.zeros(self.size)
         self.equalities = AffineMap.stack(program.equalities or [AffineMap.of(np.zeros((0, self.size)))])
-        self.h = self.joined(
-            [rows.offset for rows in program.inequalities],
-            [np.column_stack([cone.bound.offset, cone.spread.vectors(origin)]) for cone in program.cones],
-        )
-        self.dims = {
-            "l": sum(rows.rows for rows in program.inequalities),
-            "q": [cone.spread.width + 1 for cone in program.cones for _ in range(cone.rows)],
-            "s": [],
-        }
         lengths = [rows.rows for rows in program.inequalities] + [c.rows * (c.spread.width + 1) for c in program.cones]
         self._ends = np.cumsum(lengths, dtype=int)
-        self.layout = Layout(program)
+
+    def offsets(self) -> Array:
+        """h."""
+        origin = np.zeros(self.size)
+        cones = [np.column_stack([cone.bound.offset, cone.spread.vectors(origin)]) for cone in self.program.cones]
+        return self.joined([rows.offset for rows in self.program.inequalities], cones)
+
+    def dimensions(self) -> dict[str, Any]:
+        cones = [cone.spread.width + 1 for cone in self.program.cones for _ in range(cone.rows)]
+        return {"l": sum(rows.rows for rows in self.program.inequalities), "q": cones, "s": []}
 
     def split(self, z: Array) -> tuple[list[Array], list[Array]]:
         """A vector for each batch of linear rows, and a `(rows, 1 + width)` array for each batch of cones."""
@@ -78,12 +77,12 @@ class StandardForm:
             tuple(block[:, 1:] for block in cones),
         )
 
-    def hessian_product(self, seconds: Sequence[Array], factor: float, u: Array) -> Array:
+    def hessian_product(self, seconds: Sequence[Array], u: Array) -> Array:
         total = self.program.ridge * u
         for loss, second in zip(self.program.losses, seconds, strict=True):
             moves = [predictor.linear(u) for predictor in loss.predictors]
             total += loss.adjoint(second * moves[0] if second.ndim == 1 else np.einsum("ijk,ki->ij", second, moves))
-        return factor * total
+        return total
 
 
 class Scaling:
@@ -91,7 +90,9 @@ class Scaling:
 
     def __init__(self, form: StandardForm, given: dict[str, Any]) -> None:
         self.form = form
-        self.linear, self.cones = form.split(np.concatenate([given["di"], *given["v"]]).ravel())
+        self.linear, self.cones = form.split(
+            np.concatenate([given.get("dnli", np.zeros((0, 1))), given["di"], *given["v"]]).ravel()
+        )
         self.betas = split_by_batch(np.array(given["beta"]), form.program.cones)
         for block in self.cones:
             block[:, 1:] *= -1.0  # J v
@@ -107,10 +108,10 @@ class Scaling:
         return self.form.joined([values * factors for values, factors in zip(linear, self.linear, strict=True)], scaled)
 
     def terms(self) -> list[tuple[AffineMap, Array]]:
-        """G'W^-2 G as pairs (A, w), each for A' diag(w) A. On a cone beta^2 W^-2 = 2 u u' - J, for u = (2 v0^2 - 1, -2 v0 v1).
+        """G'W^-2 G as pairs (A, w), each for A' diag(w) A.
 
-        With bound a, spread S, p = S'u1 and q = 1 + 2 |u1|^2 that gives q j j' + S'S - 2 p p' / q, where
-        j = a + 2 u0 p / q. Written so, no two large terms cancel.
+        On a cone beta^2 W^-2 = 2 u u' - J, for u = (2 v0^2 - 1, -2 v0 v1). With bound a, spread S, p = S'u1 and
+        q = 1 + 2 |u1|^2 that gives q j j' + S'S - 2 p p' / q, where j = a + 2 u0 p / q, and no large terms cancel.
         """
         program = self.form.program
         terms = [(rows, factors**2) for rows, factors in zip(program.inequalities, self.linear, strict=True)]
@@ -124,18 +125,18 @@ class Scaling:
 
 
 def newton_solver(
-    form: StandardForm, seconds: Sequence[Array], factor: float, given: dict[str, Any], noise: float
+    form: StandardForm, seconds: Sequence[Array], layout: Layout, given: dict[str, Any], noise: float
 ) -> Callable[[Any, Any, Any], None]:
     """The function that overwrites (x, y, z) with (ux, uy, W uz), where
 
     H ux + A'uy + G'uz = x,   A ux = y,   G ux - W^2 uz = z,
 
-    and H is `factor` times the objective's Hessian. An error of `noise` in the first equation does no harm.
+    and H is the Hessian with these second derivatives in eta. An error of `noise` in the first row does no harm.
     """
-    scaling, system = Scaling(form, given), NewtonSystem(form.layout, form.program.equalities)
-    system.add_diagonal(factor * form.program.ridge)
+    scaling, system = Scaling(form, given), NewtonSystem(layout, form.program.equalities)
+    system.add_diagonal(form.program.ridge)
     for loss, second in zip(form.program.losses, seconds, strict=True):
-        system.add_loss(loss, factor * second)
+        system.add_loss(loss, second)
     for rows, weights in scaling.terms():
         system.add(rows, weights)
     if not system.factor():
@@ -148,7 +149,7 @@ def newton_solver(
         for refinement in range(MAX_REFINEMENTS + 1):
             residual = x - form.adjoint(scaling.inverse(scaled_uz))
             if refinement:
-                residual -= form.hessian_product(seconds, factor, ux) + form.equalities.adjoint(uy)
+                residual -= form.hessian_product(seconds, ux) + form.equalities.adjoint(uy)
                 if np.linalg.norm(residual) <= max(noise, 1e-10 * np.linalg.norm(x)):
                     break
             step, multipliers = system.solve(residual, y - form.equalities.linear(ux))

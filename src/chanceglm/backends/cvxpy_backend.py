@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import math
+import threading
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -27,14 +28,15 @@ STATUSES: dict[str, Status] = {
     "unbounded": "unbounded",
 }
 PROBE_ITERATIONS = 2
+_ONE_AT_A_TIME = threading.RLock()  # the warning filters and sys.stdout belong to the whole process
 
 
 class CvxpyBackend(Backend):
     """A cvxpy solver by name. `options` go to the solver, and override the ones that we choose."""
 
-    def __init__(self, solver_name: str, **options: Any) -> None:
+    def __init__(self, solver_name: str, *, verbose: bool = False, **options: Any) -> None:
         self.solver_name = solver_name.upper()
-        self.options = options
+        self.verbose, self.options = verbose, options
         self.profile = PROFILES.get(self.solver_name, SolverProfile())
         self.name = self.solver_name.lower() if self.solver_name in BY_OWN_NAME else f"cvxpy:{self.solver_name}"
         if self.solver_name not in BY_OWN_NAME:
@@ -52,9 +54,10 @@ class CvxpyBackend(Backend):
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
         from chanceglm.backends.cvxpy_form import has_exact_form
 
-        deadline = Deadline(time_limit)
-        attempts = Attempts(partial(self._solve_conic, deadline), tol, deadline)
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+        is_silenced = self.profile.prints_anyway and not self.verbose
+        with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"), _swallowing_output(is_silenced):
+            deadline = Deadline(time_limit)
+            attempts = Attempts(partial(self._solve_conic, deadline), tol, deadline)
             return attempts.solve(program, takes_losses=all(map(has_exact_form, program.losses)))
 
     def _solve_conic(self, deadline: Deadline, program: Program, aim: float, unit: float) -> Result:
@@ -65,6 +68,9 @@ class CvxpyBackend(Backend):
 
         x = cp.Variable(program.size)
         problem = conic_problem(program, x, unit)
+        if _is_bare(program):
+            anchor = cp.Variable()  # SCS needs a constraint, and ECOS a non-zero entry in each matrix
+            problem = cp.Problem(problem.objective, [*problem.constraints, anchor == 1, anchor >= 0])
         options = self.profile.options(program, aim, unit) | self.options
         try:
             data, chain, inverse = problem.get_problem_data(self.solver_name, solver_opts=options)
@@ -72,10 +78,11 @@ class CvxpyBackend(Backend):
                 return Result("time_limit", message="the time limit passed before the solver began", method=self.name)
 
             def run(**limits: float) -> Any:
-                return chain.invert(chain.solve_via_data(problem, dict(data), solver_opts=options | limits), inverse)
+                found = chain.solve_via_data(problem, dict(data), verbose=self.verbose, solver_opts=options | limits)
+                return chain.invert(found, inverse)
 
             solution, stopped = self._run_until(deadline, run, options)
-        except cp.SolverError as error:
+        except (cp.SolverError, RuntimeError, ValueError) as error:  # how the solvers refuse degenerate data
             return Result("failed", message=str(error), method=self.name)
         status = STATUSES.get(solution.status, "failed")
         if stopped and status in ("feasible", "failed"):
@@ -101,6 +108,16 @@ class CvxpyBackend(Backend):
             return probe, True
         solution = run(**{counter: min(affordable, options[counter])})
         return solution, deadline.passed or (solution.attr.get("num_iters") or 0) >= affordable
+
+
+def _is_bare(program: Program) -> bool:
+    """Whether the program has no rows at all, or a batch of linear rows that hold no variable."""
+    linear = (*program.inequalities, *program.equalities)
+    return not program.maps() or not all(rows.row_squares().any() for rows in linear)
+
+
+def _swallowing_output(is_wanted: bool) -> AbstractContextManager[Any]:
+    return redirect_stdout(io.StringIO()) if is_wanted else nullcontext()
 
 
 def _supported_by(solver_name: str) -> frozenset[str]:

@@ -58,7 +58,7 @@ class Expansion:
         if 0 < len(used) ** 2 < counts.sum():
             hessian = np.zeros((len(used), len(used)))
             self.loss.remapped(lambda rows: rows.restricted(used)).add_hessian(hessian, self.second)
-            factor = _cholesky(hessian)
+            factor = pivoted_cholesky(hessian)
             return AffineMap(len(counts), used, factor, None, np.zeros(len(factor)))
         if self.second.ndim == 1:
             return self.loss.predictors[0].scaled(np.sqrt(np.maximum(self.second, 0.0)))
@@ -77,7 +77,7 @@ class Expansion:
         return self.loss.total(self.eta + move) - self.loss.total(self.eta) - float(np.vdot(self.first, move))
 
 
-def _cholesky(matrix: Array) -> Array:
+def pivoted_cholesky(matrix: Array) -> Array:
     """R with R'R = matrix and as many rows as its rank."""
     scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
     factor, pivots, rank, _ = dpstrf(matrix / np.outer(scale, scale))

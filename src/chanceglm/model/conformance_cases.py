@@ -86,7 +86,7 @@ def quadratic_cases() -> list[Case]:
 
 
 def cone_cases() -> list[Case]:
-    # In each structure the first cone is |(3 x0, 4 x1)| <= 1, on which 9 x0 + 16 x1 is at least -5. The second is slack.
+    # The first cone is always |(3 x0, 4 x1)| <= 1, on which 9 x0 + 16 x1 is at least -5. The second is slack.
     factors = np.array([[[3.0, 0.0], [0.0, 4.0]], [[1.0, 0.0], [0.0, 2.0]]])
     turned = np.array([[0.6, -0.8], [0.8, 0.6]]) @ factors
     spreads = [

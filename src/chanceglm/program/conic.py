@@ -23,7 +23,7 @@ def conic_problem(program: Program, x: Any, unit: float = 1.0) -> cp.Problem:
     """
     if program.nonconvex:
         raise UnsupportedError(f"Non-convex constraints have no conic form. {program.nonconvex[0].reason}")
-    objective = sum((_loss(loss, x, unit) for loss in program.losses), _penalty(program, x, unit))
+    objective = sum(_loss(loss, x, unit) for loss in program.losses) + _penalty(program, x, unit)
     inequalities = [_affine(rows, x) >= 0 for rows in program.inequalities]
     equalities = [_affine(rows, x) == 0 for rows in program.equalities]
     definitions: list[Any] = []

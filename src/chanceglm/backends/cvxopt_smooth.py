@@ -1,0 +1,123 @@
+"""The smooth functions that `cvxopt.solvers.cp` sees: the objective, and each cone of constant radius as a quadratic.
+
+CVXOPT loops over second-order cones in Python, but takes smooth rows as one vector, which is many times quicker.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from chanceglm.backends.batches import split_by_batch
+from chanceglm.backends.sequential import pivoted_cholesky
+from chanceglm.program import AffineMap, Array, ConeBatch, DenseSpread, Duals, Loss, Program, Squares
+
+
+class Balls:
+    """Cones |v_i(x)| <= r_i, for constants r_i > 0, as |v_i(x)|^2 / r_i^2 - 1 <= 0."""
+
+    def __init__(self, cones: ConeBatch) -> None:
+        self.rows, self.radii = cones.rows, cones.bound.offset
+        self.spread = cones.spread.scaled(1 / self.radii)
+        self.grams = None
+        if isinstance(self.spread, DenseSpread) and 2 * self.spread.width > self.spread.inner.rows:
+            # With F'F at hand, a Hessian costs one pass over the data and not one for each column.
+            self.grams = self.spread.factors.transpose(0, 2, 1) @ self.spread.factors
+            self.gram_weights = self.spread.multipliers**2
+
+    def linearised(self, x: Array) -> tuple[Array, AffineMap]:
+        """The rows' values at x, and their Jacobian with any offset."""
+        if self.grams is None:
+            vectors = self.spread.vectors(x)
+            return np.einsum("ij,ij->i", vectors, vectors) - 1.0, self.spread.projected(2.0 * vectors)
+        u = self.spread.inner(x)
+        products = (self.grams.reshape(-1, len(u)) @ u).reshape(self.rows, -1) * self.gram_weights[:, None]
+        return products @ u - 1.0, self.spread.inner.combined(2.0 * products)
+
+    def curvature(self, z: Array) -> Loss:
+        """Squares whose Hessian is that of z'rows."""
+        if self.grams is None:
+            rows, weights = self.spread.gram_rows(2.0 * z)
+        else:
+            root = pivoted_cholesky(np.tensordot(2.0 * z * self.gram_weights, self.grams, 1))
+            rows, weights = self.spread.inner.combined(root), np.ones(len(root))
+        return Loss(Squares(), np.zeros(rows.rows), weights, (rows,))
+
+    def cone_duals(self, x: Array, z: Array) -> tuple[Array, Array]:
+        """The multipliers of the cones that have the same gradient as z'rows."""
+        vectors = self.spread.vectors(x) * (-2.0 * z / self.radii)[:, None]
+        return np.linalg.norm(vectors, axis=1), vectors
+
+
+class SmoothPart:
+    """A program split into smooth functions and `rest`, which keeps the linear rows and the other cones."""
+
+    def __init__(self, program: Program, unit: float) -> None:
+        self.program, self.unit = program, unit
+        self.is_ball = [cone.bound.is_constant and cone.bound.offset.min() > 0 for cone in program.cones]
+        pairs = list(zip(program.cones, self.is_ball, strict=True))
+        self.balls = [Balls(cone) for cone, is_ball in pairs if is_ball]
+        self.rest = replace(program, cones=tuple(cone for cone, is_ball in pairs if not is_ball))
+        self._latest: Evaluation | None = None
+
+    def at(self, x: Array) -> Evaluation:
+        """cp asks about each point several times over."""
+        if self._latest is None or not np.array_equal(x, self._latest.x):
+            self._latest = Evaluation(self, x.copy())
+        return self._latest
+
+    def shrunk(self, x: Array) -> Array:
+        """x with the balls' variables drawn towards zero, since Newton's method is slow far outside a quadratic."""
+        for balls in self.balls:
+            held = balls.spread.inner.column_counts() > 0
+            x = np.where(held, x / np.sqrt(max(1.0, 2.0 * (balls.linearised(x)[0].max() + 1.0))), x)
+        return x
+
+    def duals(self, x: Array, z: Array, others: Duals) -> Duals:
+        """All the multipliers, given those of the balls' rows and those of `rest`."""
+        of_balls = map(Balls.cone_duals, self.balls, [x] * len(self.balls), split_by_batch(z, self.balls))
+        of_rest = zip(others.cones, others.cone_vectors or (), strict=True)
+        pairs = [next(of_balls) if is_ball else next(of_rest) for is_ball in self.is_ball]
+        return replace(others, cones=tuple(z0 for z0, _ in pairs), cone_vectors=tuple(z1 for _, z1 in pairs))
+
+
+class Evaluation:
+    """`values` holds the objective over its unit, then the balls' rows."""
+
+    def __init__(self, smooth: SmoothPart, x: Array) -> None:
+        program, self.smooth, self.x, self.seconds = smooth.program, smooth, x, []
+        value, gradient = float(program.penalty(x)), program.linear + program.ridge * x
+        for loss in program.losses:
+            eta = loss.eta(x)
+            first, second = loss.derivatives(eta)
+            value += loss.total(eta)
+            gradient += loss.adjoint(first)
+            self.seconds.append(second)
+        linearised = [balls.linearised(x) for balls in smooth.balls]
+        self.values = np.hstack([value / smooth.unit, *(values for values, _ in linearised)])
+        self.gradient, self.jacobians = gradient / smooth.unit, [jacobian for _, jacobian in linearised]
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.values.sum() + self.gradient.sum()))
+
+    def product(self, u: Array) -> Array:
+        return np.hstack([self.gradient @ u, *(jacobian.linear(u) for jacobian in self.jacobians)])
+
+    def adjoint(self, z: Array) -> Array:
+        return sum(map(AffineMap.adjoint, self.jacobians, split_by_batch(z[1:], self.jacobians)), z[0] * self.gradient)
+
+    def local_program(self, z: Array) -> tuple[Program, list[Array]]:
+        """A program with the balls' tangents as its first rows, and second derivatives that give it z'values' Hessian."""
+        rest, balls, factor = self.smooth.rest, self.smooth.balls, z[0] / self.smooth.unit
+        squares = list(map(Balls.curvature, balls, split_by_batch(z[1:], balls)))
+        tangents = [jacobian.scaled(-np.ones(jacobian.rows)) for jacobian in self.jacobians]
+        local = replace(
+            rest,
+            ridge=factor * rest.ridge,
+            losses=(*rest.losses, *squares),
+            inequalities=(*tangents, *rest.inequalities),
+        )
+        return local, [*(factor * second for second in self.seconds), *(loss.weights for loss in squares)]
