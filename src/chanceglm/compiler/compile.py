@@ -19,6 +19,7 @@ from chanceglm.language.convex import Convex
 from chanceglm.language.expressions import Expression, Values, Variable
 from chanceglm.language.losses import LossTerm
 from chanceglm.language.traversal import affine_parts
+from chanceglm.program import Array
 
 
 def compile_problem(
@@ -64,7 +65,7 @@ def compile_problem(
     ranges = {key: slice(start, start + sizes[key]) for key, start in lowering.starts.items()}
     definitions, user_size = builder.substitution.definitions, lowering.user_size
     del lowering  # and with it the unscaled maps, once the program is replaced
-    scaling, lengths = Scaling(np.ones(program.size)), []
+    scaling, lengths = Scaling(np.ones(program.size)), list[Array]()
     if presolve:
         program, scaling = scale_columns(program, user_size)
         program, lengths, factors = scale_rows(program)

@@ -40,6 +40,7 @@ class Lowering:
                 self.starts[variable.key] = self.size
                 self.size += variable.size
         self.user_size = self.size - sum(variable.size for variable in builder.auxiliaries)
+        self.size = max(self.size, 1)  # equalities may have defined every variable
         self._maps: dict[int, tuple[Expression, AffineMap]] = {}
         self._dense_keys = self._find_dense_keys()
 
@@ -48,7 +49,8 @@ class Lowering:
         builder = self.builder
         expressions = [
             *(predictor for *_, predictors in builder.losses for predictor in predictors),
-            *(batch[0] for batch in (*builder.inequalities, *builder.equalities, *builder.cones)),
+            *(rows for rows, _ in builder.inequalities + builder.equalities),
+            *(bound for bound, _, _ in builder.cones),
         ]
         keys = {
             variable.key

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from chanceglm.compiler.whitening import Whitening, whiten
-from chanceglm.program import AffineMap, Array, ConeBatch, Loss, Program
+from chanceglm.program import AffineMap, Array, ConeBatch, DenseSpread, Loss, Program
+from chanceglm.program.affine import NO_COLUMNS
 
 SAMPLE_ROWS = 4000  # enough of a tall design to learn its scale
 NEAR_ONE = 8.0  # a factor within this of 1 is not worth a copy of the data
@@ -112,13 +113,28 @@ def scale_columns(program: Program, user_size: int) -> tuple[Program, Scaling]:
             linear = scaling.applied(AffineMap.of(program.linear[None, :])).dense[0]
         ridge, l1 = program.ridge * scaling.scale**2, program.l1 * scaling.scale
         program = program.remapped(lambda rows: applied[id(rows)], linear, ridge, l1)
-    if not covered.all() or any(len(block.aliased) for block in scaling.blocks):
+    aliased = np.concatenate([NO_COLUMNS, *(block.aliased for block in scaling.blocks)])
+    if len(aliased):
+        program = replace(program, cones=tuple(_without_rounding(cone, aliased) for cone in program.cones))
+    if not covered.all() or len(aliased):
         used = (program.linear != 0) | (sum(rows.column_counts() for rows in program.maps()) > 0)
         used[0] |= not used.any()
         if not used.all():
             scaling.keep = np.flatnonzero(used)
             program = program.restricted(scaling.keep)
     return program, scaling
+
+
+def _without_rounding(cone: ConeBatch, aliased: Array) -> ConeBatch:
+    """Columns that repeat in the data repeat in its covariance, where a factor cancels them only to half the digits."""
+    spread, inner = cone.spread, cone.spread.inner
+    if not isinstance(spread, DenseSpread):
+        return cone
+    at, factors = np.flatnonzero(np.isin(inner.columns, aliased)), spread.factors.reshape(-1, inner.rows)
+    left, size = np.abs(factors @ inner.dense[:, at]), np.abs(factors) @ np.abs(inner.dense[:, at])
+    dense = inner.dense.copy()
+    dense[:, at[left.max(axis=0) <= 1e-7 * size.max(axis=0)]] = 0.0
+    return ConeBatch(cone.bound, spread.remapped(lambda rows: replace(rows, dense=dense)))
 
 
 def _unit_targets(loss: Loss) -> Loss:
@@ -146,7 +162,7 @@ def _by_priority(program: Program) -> list[tuple[AffineMap, bool]]:
 def _entries(rows: AffineMap) -> int:
     """About how many coefficients are not zero."""
     sample = rows.dense[:: max(1, rows.rows // 64)]
-    return np.count_nonzero(sample) * rows.rows // len(sample) + (0 if rows.sparse is None else rows.sparse.nnz)
+    return int(np.count_nonzero(sample)) * rows.rows // len(sample) + (0 if rows.sparse is None else rows.sparse.nnz)
 
 
 def _mean_squares(rows: AffineMap) -> Array:
@@ -176,7 +192,7 @@ def _cover(
     chosen = new[rows.columns] & (rows.columns < user_size)
     columns = rows.columns[chosen]
     whitening = None
-    if free[columns].any():
+    if free[columns].any() and (is_loss or rows.rows > len(columns)):
         whitening = _sampled_whitening(rows.dense, chosen, lengths[columns], free[columns], penalty[columns])
     factors = unit / lengths[new]
     if whitening is not None or (len(factors) and not 1 / NEAR_ONE < factors.min() <= factors.max() < NEAR_ONE):
@@ -235,7 +251,7 @@ def scale_rows(program: Program) -> tuple[Program, list[Array], list[Array | flo
         needed = not 1 / NEAR_ONE**2 < length.min() <= length.max() < NEAR_ONE**2
         lengths.append(length)
         factors.append(1 / length if needed else 1.0)
-        return factors[-1] if needed else None
+        return 1 / length if needed else None
 
     def linear(rows: AffineMap) -> AffineMap:
         factor = factor_for(rows, rows.row_squares())

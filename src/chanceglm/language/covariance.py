@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+import scipy.sparse as sp
 from scipy.linalg.lapack import dpstrf
 
-from chanceglm.program import Array
+from chanceglm.program import Array, weighted_gram
 from chanceglm.program.cones import reciprocal
+from chanceglm.program.limits import require_memory
 
 ROUNDING = 1e-8  # how far a correlation may stray from symmetric or semi-definite
 
@@ -67,11 +71,15 @@ def group_members(codes: Array, count: int) -> list[Array]:
     return np.split(order, np.cumsum(np.bincount(codes, minlength=count))[:-1])
 
 
-def group_moments(rows: Array, codes: Array, count: int, weights: Array | None, ddof: int) -> tuple[Array, Array]:
+def group_moments(rows: Any, codes: Array, count: int, weights: Array | None, ddof: int) -> tuple[Array, Array]:
     """Each group's mean and covariance. A weight counts as that many copies of its row."""
+    require_memory(32.0 * count * rows.shape[1] ** 2, f"{count} covariances of {rows.shape[1]} columns")
     means, covariances = np.empty((count, rows.shape[1])), np.empty((count, rows.shape[1], rows.shape[1]))
     for group, members in enumerate(group_members(codes, count)):
         counts = np.ones(len(members)) if weights is None else weights[members]
+        if not isinstance(rows, np.ndarray):
+            means[group], covariances[group] = _sparse_moments(rows[members], counts, ddof)
+            continue
         # Measured from a member, a column that is constant in the group has exactly no variance.
         origin = rows[members[np.argmax(counts)]]
         centred = rows[members]
@@ -82,3 +90,15 @@ def group_moments(rows: Array, codes: Array, count: int, weights: Array | None, 
             centred *= np.sqrt(counts)[:, None]
         means[group], covariances[group] = origin + shift, centred.T @ centred / (counts.sum() - ddof)
     return means, covariances
+
+
+def _sparse_moments(rows: Any, counts: Array, ddof: int) -> tuple[Array, Array]:
+    """From the raw moments, which lose no digits in a column with many zeros; the fuller ones are centred first."""
+    full = np.flatnonzero(
+        np.bincount(rows.indices, counts.repeat(np.diff(rows.indptr)), rows.shape[1]) > counts.sum() / 2
+    )
+    origin = np.zeros(rows.shape[1])
+    origin[full] = rows[[np.argmax(counts)]].toarray()[0, full]
+    rows = rows - sp.csr_array(np.ones((len(counts), 1))) @ sp.csr_array(origin[None, :])
+    shift = counts @ rows / counts.sum()
+    return origin + shift, (weighted_gram(rows, counts) - counts.sum() * np.outer(shift, shift)) / (counts.sum() - ddof)

@@ -101,7 +101,7 @@ class Projection:
             variances = totals[rows] ** 2 @ self.source.entry_stds()[rows] ** 2
             return (_pooled(self.source, np.sqrt(variances)[None], None, self.weights),)
         stacked = (_factors_by_row(self.source, rows) * totals[rows, None, None]).reshape(-1, self.source.width)
-        return (_pooled(self.source, None, np.linalg.qr(stacked, mode="r")[None], self.weights),)
+        return (_pooled(self.source, None, np.asarray(np.linalg.qr(stacked, mode="r"))[None], self.weights),)
 
 
 @dataclass(frozen=True, eq=False)

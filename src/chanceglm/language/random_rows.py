@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from chanceglm.language.covariance import factor_covariances, group_moments
 from chanceglm.language.expressions import Shape
@@ -119,15 +120,16 @@ class RandomRows(RandomOperand):
 
         A weight counts as that many copies of its row.
         """
-        rows = observations(X, "X")
-        groups, codes = (None, np.zeros(len(rows), dtype=np.intp)) if by is None else group_codes(by, len(rows))
-        counts = None if weights is None else row_weights(weights, len(rows))
+        rows = matrix(X, "X") if sp.issparse(X) else observations(X, "X")
+        count = rows.shape[0]
+        groups, codes = (None, np.zeros(count, dtype=np.intp)) if by is None else group_codes(by, count)
+        counts = None if weights is None else row_weights(weights, count)
         sizes = np.bincount(codes, counts)
         if sizes.min() <= 1:
             where = "X" if groups is None else f"group {groups.tolist()[np.argmin(sizes)]!r} of by"
             rule = "at least two rows" if weights is None else "weights that count rows and add up to more than 1"
             raise ValueError(f"a covariance needs {rule}, but {where} has {sizes.min():g}")
-        means, covariances = group_moments(rows.reshape(len(rows), -1), codes, len(sizes), counts, ddof=1)
+        means, covariances = group_moments(rows.reshape(count, -1), codes, len(sizes), counts, ddof=1)
         if groups is None:
             return cls(means[0].reshape(rows.shape[1:]), cov=covariances[0], **law)
         fitted = cls(means, cov=covariances, **law)

@@ -70,9 +70,9 @@ def _summarised(constraint: Chance, estimates: list[Estimate]) -> tuple[Any, ...
     trials = np.concatenate([np.broadcast_to(e.trials, e.achieved.shape) for e in estimates])
     basis, rows = "; ".join(dict.fromkeys(e.basis for e in estimates)), len(achieved)
     if constraint.joint_risk is not None:
-        ends = (achieved, *_interval(achieved, trials))
+        ends = [achieved, *_interval(achieved, trials)]
         if estimates[0].is_pooled:  # the mean failure rate of the rows stands for each of them
-            ends = (achieved, *(np.full(rows, end) for end in _interval(achieved.mean(), trials.sum())))
+            ends = [achieved, *(np.full(rows, end) for end in _interval(achieved.mean(), trials.sum()))]
         union = (max(0.0, 1 - np.nansum(1 - end)) for end in ends)
         return 1 - constraint.joint_risk, *union, None, rows, f"{basis}, by the union bound"
     if estimates[0].is_pooled:

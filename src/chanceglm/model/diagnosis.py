@@ -94,7 +94,7 @@ def _phase_one(compiled: Compiled) -> tuple[bool, list[Array] | None]:
 
 
 def require_bounded(compiled: Compiled) -> None:
-    """Raise UnboundedError if a feasible program's objective falls at a steady rate along a direction in the unit box."""
+    """Raise UnboundedError if a feasible program's objective falls at a steady rate along some direction."""
     program = compiled.program
     if not program.linear.any() or not program.needs.isdisjoint({"nonconvex", "black-box"}):
         return
@@ -136,7 +136,7 @@ def _recession_program(program: Program) -> Program:
 
 
 def _asymptotes(loss: Loss, slope: AffineMap) -> list[AffineMap]:
-    """Rows slope >= c * eta for each limiting derivative c, and rows that stop eta where the derivative has no limit."""
+    """Rows slope >= c * eta for each limit c of the derivative, and rows that stop eta where it has none."""
     minus = -np.ones(loss.rows)
     if len(loss.predictors) > 1:  # the softmax tends to max_k eta_k - eta_y
         own = [predictor.scaled(1.0 * (loss.y == k)) for k, predictor in enumerate(loss.predictors)]

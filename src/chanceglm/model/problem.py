@@ -95,7 +95,7 @@ class Problem:
 
         program = compile_problem(self.objective, self.named_constraints, self.variables, presolve=False).program
         twins = [cp.Variable(variable.shape, name=variable.name) for variable in self.variables]
-        parts = [cp.reshape(twin, (twin.size,), order="C") for twin in twins]
+        parts: list[Any] = [cp.reshape(twin, (twin.size,), order="C") for twin in twins]
         if extra := program.size - sum(variable.size for variable in self.variables):
             parts.append(cp.Variable(extra, name="auxiliary"))
         return to_cvxpy(program, cp.hstack(parts)), VariableMap(zip(self.variables, twins, strict=True))

@@ -40,13 +40,16 @@ def solve_problem(
     require_support(backend, compiled.program)
     x0 = None if start is None else compiled.point(_start_values(problem, start))
     began = time.perf_counter()
-    result = backend.solve(compiled.program, tol=tol, time_limit=time_limit, start=x0)
-    solved = time.perf_counter()
-    if not isinstance(result, Result):
-        raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
-
-    # A tighter tol asks for more digits of the objective; feasibility is never asked to beat rounding.
-    verdict = verify(compiled, result.x, max(tol, 1e-9))
+    for aim in (tol, tol / 100):  # a backend that only just misses a constraint is asked once more
+        remaining = None if time_limit is None else max(time_limit - (time.perf_counter() - began), 0.0)
+        result = backend.solve(compiled.program, tol=aim, time_limit=time_limit if aim == tol else remaining, start=x0)
+        solved = time.perf_counter()
+        if not isinstance(result, Result):
+            raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
+        # A tighter tol asks for more digits of the objective; feasibility is never asked to beat rounding.
+        verdict = verify(compiled, result.x, max(tol, 1e-9))
+        if result.status != "optimal" or verdict is None or verdict.is_feasible or verdict.excess > 100 * tol:
+            break
     if verdict is None or not verdict.is_feasible:
         _explain_failure(problem, backend, result, verdict)
     gap, duals = _confirm(compiled, backend, result, verdict, tol)
@@ -62,7 +65,8 @@ def solve_problem(
             f"The answer of backend {backend.name!r} is feasible but not confirmed as optimal to {tol:g}; {cause}."
         )
         warnings.warn(doubt or message, AccuracyWarning, stacklevel=3)
-    verdict = with_exact_zeros(compiled, verdict, tol)
+    cleaned = with_exact_zeros(compiled, verdict, tol, (verdict.allowed - (gap if is_optimal else 0.0)) / 2)
+    verdict, gap = cleaned, gap + abs(cleaned.objective - verdict.objective)
     return Solution(
         problem=problem,
         status="optimal" if is_optimal and not doubt else "feasible",

@@ -108,7 +108,7 @@ def compare(
     if backends is None:
         backends = [name for name in backend_names() if not get_backend(name).missing()]
     problem.compile()
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for choice in [backends] if isinstance(backends, str | Backend) else backends:
         name = choice if choice == "auto" else get_backend(choice).name
         began = time.perf_counter()

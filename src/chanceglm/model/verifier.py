@@ -29,6 +29,11 @@ class Verdict:
     def violation(self) -> float:
         return max(0.0, -float(self.slacks.min()))
 
+    @property
+    def excess(self) -> float:
+        """The largest violation in its row's own unit."""
+        return -float((self.slacks / self.units).min())
+
     def gap(self, compiled: Compiled, duals: Duals | None) -> float:
         """How far the objective can be from the optimum, given these multipliers."""
         program = compiled.program
@@ -66,20 +71,14 @@ def _inside_domains(compiled: Compiled, x: Array, tol: float) -> bool:
     return True
 
 
-def with_exact_zeros(compiled: Compiled, verdict: Verdict, tol: float) -> Verdict:
-    """The verdict with the l1 variables that are all but zero set to zero, if that costs nothing."""
-    x, l1 = verdict.x, compiled.program.l1
-    faint = (l1 > 0) & (x != 0)
-    if not faint.any():
-        return verdict
-    for threshold in (1e-5, 1e-7):
+def with_exact_zeros(compiled: Compiled, verdict: Verdict, tol: float, budget: float) -> Verdict:
+    """With the l1 variables that are all but zero set to zero, if that moves the objective within `budget`."""
+    x = verdict.x
+    faint = (compiled.program.l1 > 0) & (x != 0)
+    for threshold in (1e-5, 1e-7, 1e-9) if faint.any() else ():
         if not (faint := faint & (np.abs(x) < threshold * point_size(x))).any():
             break
         cleaned = verify(compiled, np.where(faint, 0.0, x), tol)
-        if (
-            cleaned is not None
-            and cleaned.is_feasible
-            and abs(cleaned.objective - verdict.objective) <= 0.01 * verdict.allowed
-        ):
+        if cleaned is not None and cleaned.is_feasible and abs(cleaned.objective - verdict.objective) <= budget:
             return cleaned
     return verdict

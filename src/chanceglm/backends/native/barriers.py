@@ -24,6 +24,9 @@ def _initial_slack(margins: Array) -> Array:
 class RowBarrier:
     """Linear rows; or cones taken as smooth rows, which is cheaper but fails at an apex."""
 
+    ds: Array
+    dz: Array
+
     def __init__(self, margins: Margins, x: Array, mu: float) -> None:
         self.margins = margins
         self.s = _initial_slack(margins.evaluate(x)[0])
@@ -33,7 +36,7 @@ class RowBarrier:
         """Finds the residual at x; gives G'z and s'z."""
         values, self.norms = self.margins.evaluate(x)
         self.x, self.residual = x, values - self.s
-        return self.margins.adjoint(x, self.norms, self.z), self.s @ self.z
+        return self.margins.adjoint(x, self.norms, self.z), float(self.s @ self.z)
 
     def violation(self) -> float:
         return -float((self.s + self.residual).min())
@@ -68,6 +71,9 @@ class RowBarrier:
 
 class ConeBarrier:
     """Second-order cones under Nesterov-Todd scaling. A cone's point is (s, s1), and s1 = Sx + f is kept exact."""
+
+    ds: Array
+    dz: Array
 
     def __init__(self, cones: ConeBatch, x: Array, mu: float) -> None:
         self.bound, self.spread = cones.bound, cones.spread

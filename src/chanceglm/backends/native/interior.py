@@ -37,7 +37,8 @@ def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: floa
     y, ends = np.zeros(sum(rows.rows for rows in program.equalities)), np.cumsum([r.rows for r in program.equalities])
     best, best_error, status, progress = Result("failed"), np.inf, "failed", Progress()
     method = "interior point, cones as smooth rows" if cones_as_rows and program.cones else "interior point"
-    for iteration in range(MOST_ITERATIONS):
+    iterations = 0
+    while iterations < MOST_ITERATIONS:
         x, equality_duals = point.x, np.split(y, ends[:-1]) if len(y) else []
         residual, gap, unpaid, violation = gradient.copy(), 0.0, 0.0, 0.0
         for barrier in barriers:
@@ -50,7 +51,7 @@ def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: floa
             residual -= rows.adjoint(duals)
         violation, unpaid = max(violation, np.abs(misses).max(initial=0.0)), unpaid + np.abs(y) @ np.abs(misses)
         # Each error is in units of what the verifier allows.
-        allowed, stray = tol * max(abs(point.value), floor), np.abs(residual) @ reach(x)
+        allowed, stray = tol * max(abs(point.value), floor), float(np.abs(residual) @ reach(x))
         infeasibility = violation / (0.03 * tol * min(point_size(x), radius))
         error = max((gap + unpaid + stray) / allowed, infeasibility)
         if not np.isfinite(error):
@@ -89,13 +90,13 @@ def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: floa
         moved = _damped_step(smooth, point, gradient, dx, min(1.0, TO_BOUNDARY / inverse), dx @ right - next_y @ misses)
         if moved is None:
             break
-        point, length = moved
+        (point, length), iterations = moved, iterations + 1
         gradient, y = smooth.gradient(point), y + length * (next_y - y)
         for barrier in barriers:
             barrier.advance(length)
     outcome: Status = "optimal" if best_error < 1 else "time_limit" if status == "time_limit" else "failed"
     message = "" if outcome == "optimal" else f"stopped at {best_error:.2g} times the tolerance"
-    return Result(outcome, best.x, best.duals, iteration, message, method)
+    return Result(outcome, best.x, best.duals, iterations, message, method)
 
 
 class Progress:

@@ -60,7 +60,7 @@ class Smooth:
             margins, norm = term.margins.evaluate(x)
             etas.append(term.offset + term.slope * margins)
             norms.append(norm)
-        value = program.constant + (program.linear + 0.5 * program.ridge * x) @ x
+        value = program.constant + float((program.linear + 0.5 * program.ridge * x) @ x)
         for loss, eta in zip(self.losses, etas, strict=True):
             low, high = loss.function.domain
             inside = (low == -np.inf or eta.min() > low) and (high == np.inf or eta.max() < high)

@@ -1,0 +1,143 @@
+"""The quadratic subproblem of one Newton step, on the rows and the l1 columns that matter to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chanceglm.backends.native.margins import Margins
+from chanceglm.backends.native.quadratic import cholesky, solve_quadratic
+from chanceglm.backends.native.smooth import Point, accumulator
+from chanceglm.program import Array, Duals, Program
+from chanceglm.program.affine import NO_COLUMNS
+
+MOST_COLUMNS = 1500
+MOST_ROUNDS = 30
+
+
+@dataclass(eq=False, slots=True)
+class Iterate:
+    """A point with each batch's margins and the norms in them."""
+
+    point: Point
+    margins: list[tuple[Array, Array]]
+    objective: float
+    violation: float
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    direction: Array
+    multipliers: Array
+    pull: Array  # the constraints' share of the Lagrangian's gradient
+    complementarity: float
+    vanishing: Array  # the l1 columns that the step takes to zero
+    margins: list[tuple[Array, Array]]  # at the end of the step
+
+
+class WorkingSet:
+    """Batch k last held the rows `held[k]`, with the multipliers `duals[k]`. `columns` is None without an l1 term."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.has_l1 = program, bool(program.l1.any())
+        self.batches = Margins.of(program)
+        for rows in program.equalities:  # as two opposite inequalities
+            self.batches += [Margins(rows), Margins(rows.scaled(-np.ones(rows.rows)))]
+        self.held, self.duals = [NO_COLUMNS] * len(self.batches), [np.zeros(0)] * len(self.batches)
+        self.columns: Array | None = None
+
+    def margins(self, x: Array) -> list[tuple[Array, Array]]:
+        return [batch.evaluate(x) for batch in self.batches]
+
+    def choose_columns(self, x: Array, gradient: Array) -> bool:
+        """Take the columns not at zero and the most eager, each with the sign it keeps. Says whether they changed."""
+        if not self.has_l1:
+            return False
+        l1, previous = self.program.l1, self.columns
+        chosen = (x != 0) | (l1 == 0)
+        if self.batches and previous is not None:  # the multipliers must answer for the columns at zero too
+            chosen[previous] = True
+        eagerness = np.where(chosen, 0.0, np.abs(gradient) - l1)
+        eager = np.flatnonzero(eagerness > 0)
+        chosen[eager[_least(-eagerness[eager], max(10, int(np.count_nonzero(x)) // 2))]] = True
+        chosen[0] |= not chosen.any()
+        self.columns = columns = np.flatnonzero(chosen)
+        self.signs = np.where(x[columns] != 0, np.sign(x[columns]), np.where(gradient[columns] > 0, -1.0, 1.0))
+        return previous is None or not np.array_equal(columns, previous)
+
+    def solve(self, here: Iterate, gradient: Array, hessian: Array) -> Step | None:
+        """The step for the objective's gradient and Hessian. Rows that it would break join the set."""
+        hessian, x = hessian.copy(), here.point.x
+        linearised = [self._linearise(k, x, *margins, hessian) for k, margins in enumerate(here.margins)]
+        rows, jacobians = [pair[0] for pair in linearised], [pair[1] for pair in linearised]
+        if self.batches or self.has_l1:  # the subproblem's accuracy needs a floor under the curvature
+            diagonal = hessian.ravel()[:: len(hessian) + 1]
+            typical = np.sort(diagonal)[len(hessian) // 2] or diagonal.max() or 1.0
+            diagonal += np.where(diagonal > 0, 1e-8, 1e-5) * typical
+        if (factor := cholesky(hessian)) is None:
+            return None
+        for _ in range(MOST_ROUNDS):
+            slacks = np.concatenate([x[:0], *(own[0][held] for own, held in zip(here.margins, rows, strict=True))])
+            step = self._step(x, factor, gradient, np.concatenate([np.zeros((0, len(x))), *jacobians]), slacks)
+            if step is None:
+                return None
+            self.held, first = list(rows), 0
+            self.duals = [step.multipliers[first : (first := first + len(held))] for held in rows]
+            for k, (batch, (after, _)) in enumerate(zip(self.batches, step.margins, strict=True)):
+                if len(rows[k]) < batch.rows and after.min() < (worst := min(2 * after[rows[k]].min(), 0.0) - 1e-13):
+                    broken = _least(after, len(hessian) // 2 + 10)
+                    broken = broken[after[broken] < worst]
+                    more = batch.take(broken).linearise(x, here.margins[k][1][broken]).to_dense()
+                    rows[k], jacobians[k] = np.concatenate([rows[k], broken]), np.concatenate([jacobians[k], more])
+            if sum(map(len, rows)) == len(slacks):
+                break
+        return step
+
+    def _linearise(self, k: int, x: Array, slacks: Array, norms: Array, hessian: Array) -> tuple[Array, Array]:
+        """The last active and the nearest rows of batch k with their Jacobian. Their curvature joins `hessian`."""
+        batch, is_active = self.batches[k], self.duals[k] > 0
+        active, chosen = self.held[k][is_active], np.arange(batch.rows)
+        if batch.rows > len(hessian) + 20:
+            chosen = np.union1d(active, _least(slacks, len(hessian) // 2 + 10))
+            batch, slacks, norms = batch.take(chosen), slacks[chosen], norms[chosen]
+        if batch.spread is None or not len(active):
+            return chosen, batch.linearise(x, norms).to_dense()
+        z = np.zeros(len(chosen))
+        z[np.searchsorted(chosen, active)] = self.duals[k][is_active]
+        if batch.bound.is_constant:  # a broken cone gets the curvature it will have once the norm is back at its bound
+            z *= np.minimum(np.maximum(norms / np.maximum(norms + slacks, 1e-150), 1.0), 100.0)
+        return chosen, batch.linearise(x, norms, z, accumulator(hessian, self.columns)).to_dense()
+
+    def _step(self, x: Array, factor: Array, gradient: Array, jacobian: Array, slacks: Array) -> Step | None:
+        columns, vanishing = self.columns, NO_COLUMNS
+        if columns is None:
+            if (solved := solve_quadratic(factor, gradient, jacobian, slacks)) is None:
+                return None
+            direction, z = solved
+        else:  # within one orthant the l1 term is linear
+            l1 = self.program.l1[columns]
+            penalised = columns[l1 > 0]
+            walls = np.concatenate([jacobian[:, columns], np.diag(self.signs)[l1 > 0]])
+            room = np.concatenate([slacks, np.abs(x[penalised])])
+            if (solved := solve_quadratic(factor, gradient[columns] + l1 * self.signs, walls, room)) is None:
+                return None
+            direction, z, stopped = np.zeros(len(x)), solved[1][: len(slacks)], penalised[solved[1][len(slacks) :] > 0]
+            direction[columns] = solved[0]
+            direction[stopped] = -x[stopped]
+            vanishing = stopped[x[stopped] != 0]
+        if not np.isfinite(direction).all():
+            return None
+        return Step(direction, z, z @ jacobian, float(z @ np.abs(slacks)), vanishing, self.margins(x + direction))
+
+    def all_duals(self) -> Duals:
+        duals = [np.zeros(batch.rows) for batch in self.batches]
+        for z, held, multipliers in zip(duals, self.held, self.duals, strict=True):
+            z[held] = multipliers
+        linear, curved = len(self.program.inequalities), len(self.program.inequalities) + len(self.program.cones)
+        equalities = tuple(up - down for up, down in zip(duals[curved::2], duals[curved + 1 :: 2], strict=True))
+        return Duals(tuple(duals[:linear]), equalities, tuple(duals[linear:curved]))
+
+
+def _least(values: Array, count: int) -> Array:
+    return np.argpartition(values, count)[:count] if len(values) > count else np.arange(len(values))
