@@ -103,10 +103,11 @@ def test_aliased_columns_and_more_columns_than_rows():
     assert cg.detect_separation(X, MIXED).separated_rows.tolist() == [False] * 2 + [True] * 4
 
 
-def test_many_fixed_effects():
+@pytest.mark.parametrize("firms", [150, 1200])
+def test_many_fixed_effects(firms):
     rng = np.random.default_rng(2)
-    frame = pd.DataFrame({"firm": rng.integers(150, size=900).astype(str), "x": rng.normal(size=900)})
-    y = pd.Series(rng.poisson(0.4, 900))
+    frame = pd.DataFrame({"firm": rng.integers(firms, size=6 * firms).astype(str), "x": rng.normal(size=6 * firms)})
+    y = pd.Series(rng.poisson(0.4, 6 * firms))
     expected = y.groupby(frame.firm).transform("max") == 0
     for X in (frame, formulaic.model_matrix("0 + firm + x", frame, output="sparse")):
         np.testing.assert_array_equal(cg.detect_separation(X, y, family="poisson").separated_rows, expected)

@@ -63,6 +63,7 @@ CASES = {
     "ball elsewhere": (lambda w, b: (0, [cg.norm(w[:1]) <= 30]), True),
     "band": (lambda w, b: (0, [cg.Prob(abs(noisy([0.1, 0.1]).noise @ w) <= 1) >= 0.9]), False),
     "band, exact column": (lambda w, b: (0, [cg.Prob(abs(noisy([0.1, 0]).noise @ w) <= 1) >= 0.9]), True),
+    "band, slight noise": (lambda w, b: (0, [cg.Prob(abs(noisy([0.1, 1e-8]).noise @ w) <= 1e-7) >= 0.9]), False),
     "floor": (lambda w, b: (0, [cg.Prob(noisy([0.1, 0.1]) @ w + b >= -5) >= 0.9]), False),
     "floor, exact column": (lambda w, b: (0, [cg.Prob(noisy([0.1, 0]) @ w + b >= -5) >= 0.9]), True),
     "wide cone": (lambda w, b: (0, [cg.norm(w) <= 2 * w[1] + 1]), True),
@@ -106,8 +107,32 @@ def test_a_loss_at_a_level_is_separated_only_if_the_gap_beats_the_noise(rows, sh
     if std < 0.6:
         result = failure(problem).result
         assert (result.kind, result.coefficients["w[0]"]) == ("complete", "+inf")
+        assert result.coefficients["b"] == "either"  # though the data are symmetric about b = 0
     else:
         assert problem.solve().status == "optimal"
+
+
+@pytest.mark.parametrize("law", [cg.Normal, cg.Moments])
+def test_counts_at_a_level_and_bands_need_no_conic_program(law, monkeypatch):
+    monkeypatch.setattr("chanceglm.model.existence.attained.CountedCone", None)
+    rng = np.random.default_rng(0)
+    X, (w, b) = rng.normal(size=(200, 2)), variables()
+    eta = law(X, std=rng.uniform(0.05, 0.1, X.shape)) @ w + b
+    counts = cg.Problem(cg.Poisson().loss(rng.poisson(np.exp(X[:, 0])), eta, level=0.9))
+    band = cg.Problem(cg.Binomial().loss(X[:, 0] > 0, X @ w + b), [cg.Prob(abs(eta) <= 5) >= 0.9])
+    assert counts.solve().status == band.solve().status == "optimal"
+
+
+@pytest.mark.parametrize("groups", [4, 30])
+def test_a_band_with_singular_covariances_leaves_their_common_null_space_free(groups):
+    rng = np.random.default_rng(0)
+    by, Z = np.arange(300) % groups, rng.normal(size=(300, 2))
+    X = np.column_stack([Z[:, 0], Z[:, 0] + (by == 0), Z[:, 1]])  # w = (-1, 1, 0) picks out group 0
+    y, (w, b) = (rng.random(300) < 0.5) | (by == 0), variables(3)
+    band = cg.Prob(abs(cg.Normal.fit(X, by=by).noise @ w) <= 0.1) >= 0.9
+    result = failure(cg.Problem(cg.Binomial().loss(y, X @ w + b), [band])).result
+    np.testing.assert_array_equal(result.separated_rows, by == 0)
+    assert list(result.coefficients[["w[0]", "w[1]", "w[2]", "b"]]) == ["-inf", "+inf", "finite", "finite"]
 
 
 def test_a_direction_along_the_boundary_of_a_cone_is_undecided():

@@ -10,9 +10,8 @@ from chanceglm.backends.base import Backend
 from chanceglm.backends.registry import get_backend, require_support
 from chanceglm.formulations.separation.model import Model
 from chanceglm.formulations.separation.result import SeparationResult
-from chanceglm.model.existence.counting import BackendProposer
+from chanceglm.model.existence.counting import BackendProposer, partition_rows
 from chanceglm.model.existence.directions import Polyhedron
-from chanceglm.model.existence.partition import find_partition
 from chanceglm.program import Program
 
 
@@ -40,5 +39,5 @@ def detect_separation(
             raise ValueError(f"backend {solver.name!r} proves no optimum, so it cannot decide separation")
     model = Model.read(X, y, family, weights, fit_intercept, reference)
     rows = model.rows()
-    partition = find_partition(rows, None if solver is None else BackendProposer(solver))
+    partition = partition_rows(rows, None if solver is None else BackendProposer(solver))
     return SeparationResult(model, Polyhedron(rows, partition), solver)

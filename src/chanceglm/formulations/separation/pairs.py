@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from chanceglm.formulations.separation.model import Model
 from chanceglm.model.existence import report
-from chanceglm.model.existence.partition import find_partition
+from chanceglm.model.existence.counting import partition_rows
 from chanceglm.program import Array
 
 
@@ -34,7 +34,7 @@ class Pair:
 def all_pairs(model: Model) -> list[Pair]:
     classes, pairs = model.targets.classes, []
     for first, second in combinations(range(len(classes)), 2):
-        strict = find_partition(model.pair_rows(first, second)).strict
+        strict = partition_rows(model.pair_rows(first, second)).strict
         pairs.append(Pair(first, second, (classes[first], classes[second]), len(strict), int(strict.sum())))
     return pairs
 

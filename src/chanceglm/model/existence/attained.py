@@ -6,24 +6,21 @@ lowers one for ever. Cheap proofs that there is none come first, then row genera
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from chanceglm.compiler.compiled import Compiled
 from chanceglm.errors import SeparationError, SolveError
 from chanceglm.language.convex import Convex
 from chanceglm.model.existence import proofs, report
-from chanceglm.model.existence.counting import CountedCone
+from chanceglm.model.existence.counting import CountedCone, partition_rows
 from chanceglm.model.existence.declared import declared_rows, readout, rounding_noise
 from chanceglm.model.existence.directions import Directions, Polyhedron
 from chanceglm.model.existence.divergence import Divergence
 from chanceglm.model.existence.limit import enters, strict_parts
 from chanceglm.model.existence.linear_terms import one_sided_l1, tilted
-from chanceglm.model.existence.partition import find_partition
-from chanceglm.model.existence.relaxation import Relaxation, constraint_rows, has_own_variables, tangent_rows
+from chanceglm.model.existence.relaxation import Relaxation, constraint_rows, has_own_variables
 from chanceglm.model.existence.rows import Rows, loss_rows
-from chanceglm.program import AffineMap, Array, Loss, Program
+from chanceglm.program import Array, Loss, Program
 
 TAIL = 1.1 ** np.arange(-24, 146)  # distances from 0.1 to a million
 
@@ -32,8 +29,7 @@ def require_attained(compiled: Compiled, x: Array | None, objective: Convex | No
     """Raise SeparationError if no finite optimum exists. Returns None if one does, or why that is undecided.
 
     `x` is any point of the program, or None. A good one makes the test quicker, and shows where a linear term
-    cancels the slope of a loss.
-    With the declared `objective`, the error's rows are numbered as the user's are, even if some have no weight.
+    cancels the slope of a loss. With the declared `objective`, the error's rows are numbered as the user's are.
     """
     program = compiled.program
     if not program.linear.any():
@@ -93,21 +89,17 @@ def recession_directions(program: Program, live: Array, x: Array | None, noise: 
             return None
         rows = Rows.of(parts, noise).restricted(held)
         if not rows.is_too_large:
-            partition = find_partition(rows, fit=None if x is None else x[held])
+            partition = partition_rows(rows, fit=None if x is None else x[held])
             if not partition.strict.any():
                 return None
             if not constrained:
                 return Polyhedron(rows, partition)
 
-    tangents = [] if x is None else [tangent_rows(cone, x) for cone in program.cones if _has_moving_bound(cone.bound)]
-    if len(live) < program.size:
-        program, tangents = program.restricted(live), [rows.restricted(live) for rows in tangents]
-    program = replace(program, nonconvex=())
-    attained, polyhedron = Relaxation(program).solve(tangents, None if x is None else x[live], noise)
+    attained, polyhedron = Relaxation(program, live).solve(x, noise)
     if attained or polyhedron is not None:
         return polyhedron
-    rows = Rows.of([*map(loss_rows, program.losses), *constraint_rows(program)])
-    return CountedCone(rows, program.cones)
+    rows = Rows.of([*parts, *constraint_rows(program)]).restricted(live)
+    return CountedCone(rows, tuple(cone.remapped(lambda part: part.restricted(live)) for cone in program.cones))
 
 
 def _held_by_losses(program: Program, live: Array) -> Array:
@@ -117,10 +109,6 @@ def _held_by_losses(program: Program, live: Array) -> Array:
         if predictor.sparse is not None:
             held[predictor.sparse.indices] = True
     return live[held[live]]
-
-
-def _has_moving_bound(bound: AffineMap) -> bool:
-    return bool(len(bound.columns)) or bound.sparse is not None
 
 
 def _falls_for_ever(loss: Loss, strict: Array) -> bool:

@@ -6,6 +6,7 @@ It takes what row generation does not: second-order cones, variables of single r
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,11 +15,13 @@ import scipy.sparse as sp
 from chanceglm.backends.base import Backend
 from chanceglm.backends.registry import get_backend
 from chanceglm.errors import SolveError
+from chanceglm.model.existence.partition import Partition, find_partition
 from chanceglm.model.existence.rows import Block, Rows
-from chanceglm.model.existence.steps import cone_weights
+from chanceglm.model.existence.steps import Proposer, cone_weights
 from chanceglm.program import AffineMap, Array, ConeBatch, Program
 
 CONIC, LINEAR = ("native", "clarabel"), ("linprog:interior-point",)
+SPARSE_FROM = 1000  # columns
 VIOLATION = 1e-6  # allowed in a direction whose strict rows are at least 1
 NEGLIGIBLE = 1e-5  # an entry of a direction, relative to the largest
 
@@ -103,9 +106,31 @@ class CountedCone:
         self.direction, self.strict[rows.sides != 0] = count_strict(self.program, self.backends)
 
     def moves(self, functionals: sp.csr_array) -> Array:
-        return np.abs(functionals @ self.direction) > NEGLIGIBLE * np.abs(self.direction).max()
+        """One direction may leave a coefficient at 0 by symmetry, so a second is drawn from a box around it."""
+        columns, size = np.unique(functionals.indices), self.rows.size
+        centre = self.direction / (np.abs(self.direction[columns]).max(initial=0.0) or 1.0)
+        box = [AffineMap.picking(size, columns, s).with_offset(0.5 - s * centre[columns]) for s in (1.0, -1.0)]
+        cost = np.zeros(size)
+        cost[columns] = np.random.default_rng(0).uniform(0.5, 1.0, len(columns))
+        moved = np.abs(functionals @ centre) > NEGLIGIBLE
+        if not moved[np.diff(functionals.indptr) > 0].all():
+            with suppress(SolveError):  # the verdict and the first direction stand without it
+                probe = replace(self.program, linear=cost, inequalities=(*self.program.inequalities, *box))
+                moved |= np.abs(functionals @ solved(probe, self.backends)) > 100 * NEGLIGIBLE
+        return moved
 
     def reaches(self, functional: Array) -> bool:
         cap = AffineMap.of(sp.csr_array(-functional[None, :]), 1.0)
         program = replace(self.program, linear=-functional, inequalities=(*self.program.inequalities, cap))
         return bool(functional @ solved(program, self.backends) > 0.5)
+
+
+def partition_rows(rows: Rows, propose: Proposer | None = None, fit: Array | None = None) -> Partition:
+    """By row generation, whose algebra is dense, unless the rows are sparse and wide enough for HiGHS to be quicker."""
+    if propose is None and rows.is_sparse and min(rows.count, rows.size) > SPARSE_FROM:
+        with suppress(SolveError):
+            counted = CountedCone(rows, ())
+            margins, allowed = rows.margins(counted.direction), rows.tolerance * np.linalg.norm(counted.direction)
+            if (margins[counted.strict] > allowed).all() and (np.abs(margins[~counted.strict]) <= allowed).all():
+                return Partition(counted.strict, counted.direction)
+    return find_partition(rows, propose, fit)

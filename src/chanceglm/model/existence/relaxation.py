@@ -8,17 +8,17 @@ auxiliary variable whose sign is known, such as a bound on a standard deviation.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
+from chanceglm.model.existence.counting import partition_rows
 from chanceglm.model.existence.directions import Polyhedron
-from chanceglm.model.existence.partition import find_partition
 from chanceglm.model.existence.rows import Block, Rows, loss_rows
 from chanceglm.model.existence.signs import Signs, entry_rows
-from chanceglm.program import AffineMap, Array, ConeBatch, Loss, Program
+from chanceglm.program import AffineMap, Array, ConeBatch, DenseSpread, Loss, Program
 
 Part: TypeAlias = tuple[AffineMap, float]
 
@@ -43,6 +43,10 @@ def has_own_variables(loss: Loss) -> bool:
     return bool((np.diff(first.sparse.indptr) == 1).all() and first.column_counts().max() == 1)
 
 
+def _is_constant(rows: AffineMap) -> bool:
+    return not len(rows.columns) and rows.sparse is None
+
+
 def tangent_rows(cone: ConeBatch, x: Array) -> AffineMap:
     """Rows a - S'u with |u| a little under 1, so that rounding cannot cut a direction off."""
     return cone.bound + cone.spread.tangents(x, cone.spread.norms(x)).scaled(np.full(cone.rows, 1e-9 - 1.0))
@@ -52,14 +56,17 @@ def spread_rows(cone: ConeBatch, mask: Array) -> AffineMap:
     """Rows that are zero exactly where S_i v = 0 for the cones of the mask."""
     rows, weights = cone.spread.gram_rows(mask.astype(float))
     sizes = weights * rows.row_squares()
-    return rows.take(np.flatnonzero(sizes > 1e-14 * sizes.max(initial=0.0)))
+    rounding = 1e-14 if isinstance(cone.spread, DenseSpread) else 0.0  # left by factoring a singular covariance
+    return rows.take(np.flatnonzero(sizes > rounding * sizes.max(initial=0.0)))
 
 
 class Relaxation:
-    """The variables of a program, sorted into the losses' `own`, other row-local ones, and the `core` that remains."""
+    """A program's `live` variables, sorted into the losses' `own`, other row-local ones and the remaining `core`."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, live: Array) -> None:
+        self.program, self.live = program, live
+        is_live = np.zeros(program.size, dtype=bool)
+        is_live[live] = True
         in_dense, uses = np.zeros(program.size, dtype=bool), np.zeros(program.size, dtype=np.intp)
         for rows in program.maps():
             in_dense[rows.columns] = True
@@ -72,14 +79,18 @@ class Relaxation:
         for loss in program.losses:
             block, sides = loss_rows(loss)
             picks = loss.predictors[0].sparse
-            if picks is not None and has_own_variables(loss) and not (in_dense | (uses > 1))[picks.indices].any():
+            if (
+                picks is not None
+                and has_own_variables(loss)
+                and (is_live & ~in_dense & (uses == 1))[picks.indices].all()
+            ):
                 self.own[picks.indices], falling[picks.indices] = True, sides * np.sign(picks.data)
             else:
                 self.loss_parts.append((block, sides))
-        auxiliary = ~in_dense & (uses == 0)
+        auxiliary = is_live & ~in_dense & (uses == 0)
         local = self.own | auxiliary if np.count_nonzero(auxiliary) > MOST_AUXILIARIES else self.own
-        self.core = np.flatnonzero(~local)
-        self.signs = Signs(local, ~self.own | (falling > 0), ~self.own | (falling < 0))
+        self.core = np.flatnonzero(is_live & ~local)
+        self.signs = Signs(local, is_live & (~self.own | (falling > 0)), is_live & (~self.own | (falling < 0)))
         if (local != self.own).any():
             self.signs.narrow(program)
         self.loose = self.own & (self.signs.up | self.signs.down)  # until a kept constraint holds it back
@@ -92,24 +103,30 @@ class Relaxation:
             for sign in (side,) if side else (1.0, -1.0):
                 kept[row_of[self.signs.local[columns] & self.signs.raises(columns, sign * entries)]] = False
             self.loose[columns[kept[row_of] & (entries != 0)]] = False
+            if self.signs.local[columns].all():
+                rows = replace(rows, sparse=None)
         positions = np.flatnonzero(kept)
         rows = rows if kept.all() else rows.take(positions)
         return rows if len(self.core) == rows.size else rows.restricted(self.core), np.full(rows.rows, side), positions
 
-    def solve(self, tangents: Sequence[AffineMap], x: Array | None, noise: float) -> tuple[bool, Polyhedron | None]:
+    def solve(self, x: Array | None, noise: float) -> tuple[bool, Polyhedron | None]:
         """Whether an optimum is proved to exist, and else the polyhedron if it is exactly the program's."""
         program, cones = self.program, self.program.cones
         constraints = [self._on_core(*part) for part in constraint_rows(program)]
-        whole = len(self.core) == program.size
-        losses = [(block if whole else block.restricted(self.core), sides) for block, sides in self.loss_parts]
-        cuts = [self._on_core(rows, 1.0) for rows in tangents]
-        at_apex = [cone.bound.row_squares() == 0 for cone in cones]
+        whole = len(self.core) == len(self.live)
+        losses = [
+            (block if len(self.core) == program.size else block.restricted(self.core), sides)
+            for block, sides in self.loss_parts
+        ]
+        at_apex = [np.full(cone.rows, _is_constant(cone.bound)) for cone in cones]
+        curved = [c for c in cones if not _is_constant(c.bound) and c.spread.inner.column_counts()[self.live].any()]
+        cuts = [] if x is None else [self._on_core(tangent_rows(cone, x), 1.0) for cone in curved]
         while len(self.core):
             spreads = [self._on_core(spread_rows(c, m), 0.0) for c, m in zip(cones, at_apex, strict=True) if m.any()]
             rows = Rows.of([*losses, *(part[:2] for part in (*constraints, *spreads, *cuts))], noise)
             if rows.is_too_large:
                 break
-            partition = find_partition(rows, fit=None if x is None else x[self.core])
+            partition = partition_rows(rows, fit=None if x is None else x[self.core])
             if not partition.strict.any():
                 return not self.loose.any(), None
             strict, before = rows.split(partition.strict), sum(mask.sum() for mask in at_apex)

@@ -121,6 +121,12 @@ class Rows:
     def is_too_large(self) -> bool:
         return min(self.count, 4 * self.size) * self.size > MAX_ENTRIES
 
+    @property
+    def is_sparse(self) -> bool:
+        maps = [m for block in self.blocks for m in (block.predictors if isinstance(block, Contrasts) else (block,))]
+        entries = sum(m.dense.size + (0 if m.sparse is None else m.sparse.nnz) for m in maps)
+        return entries < 0.01 * self.count * self.size
+
     @cached_property
     def _factors(self) -> Array:
         lengths = np.sqrt(np.concatenate([block.row_squares() for block in self.blocks]))

@@ -10,7 +10,6 @@ from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg as la
-from scipy.optimize import nnls
 
 from chanceglm.program import Array
 
@@ -30,6 +29,8 @@ def cancels(matrix: Array, weights: Array, tolerance: float) -> bool:
 
 def cone_weights(matrix: Array, target: Array) -> Array:
     """The z >= 0 that brings A'z nearest to the target."""
+    from scipy.optimize import nnls  # slow to import, and most solves never come here
+
     return nnls(matrix.T, target, maxiter=30 * sum(matrix.shape))[0]
 
 
