@@ -27,6 +27,7 @@ class TableFile:
     encoding: Annotated[str, Option(metavar="NAME", help="Such as cp1252 or utf-16.")] = "utf-8"
     sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")] = None
     na: Annotated[list[str] | None, Option(metavar="WORD", help="Marks a missing cell; may be repeated.")] = None
+    skip_rows: Annotated[list[int] | None, Option(metavar="N", help="A row that is not data; may be repeated.")] = None
 
     @contextmanager
     def opened(self, doing: str) -> Iterator[Table]:

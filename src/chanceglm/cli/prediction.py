@@ -42,7 +42,10 @@ def predict(
     fitted = cg.load_model(model)
     with file.opened("Predicting") as table:
         found = fitted.predictions(table, offset=offset, skip_missing=skip_missing)
-        cells, decimal = table.cells if keep else table.cells[[]], "," if table.marks == [","] else "."
+        cells, decimal = (
+            table.cells if keep else table.cells[[]],
+            "," if not table.typed and table.marks == [","] else ".",
+        )
         if suffix in (".xlsx", ".parquet"):
             cells = writing.with_numbers(cells, decimal)
         if destination is not None:

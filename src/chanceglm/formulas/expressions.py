@@ -112,6 +112,11 @@ class Expression:
         """The columns that it reads, each with whether it is taken as labels."""
         return list(_columns(self.tree, is_label=False))
 
+    def transforms(self) -> list[str]:
+        """The calls that learn from the training rows, as `state` names them."""
+        calls = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+        return [ast.unparse(call) for call in calls if ast.unparse(call.func) in (*SCALINGS, *BASES)]
+
     def require_known(self, functions: Mapping[str, Any]) -> None:
         """Raise a ValueError if it holds anything that is not interpreted."""
         pending: list[ast.AST] = [self.tree]

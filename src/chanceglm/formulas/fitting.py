@@ -138,7 +138,7 @@ def _checked_targets(family: Family, found: ModelData, positive: Any) -> Any:
     try:
         family.check_targets(y)
     except ValueError as error:
-        message = re.sub(r"at row (\d+)", lambda match: f"in {found.rows.place(int(match[1]))}", str(error))
+        message = re.sub(r"row (\d+)", lambda match: found.rows.place(int(match[1])), str(error))
         raise ValueError(f"the response {found.response}: {message}") from None
     return y
 

@@ -32,7 +32,7 @@ def save_model(model: FittedModel, path: str | os.PathLike[str]) -> None:
     content = {
         "formula": model.formula,
         "response": model.response,
-        "family": {"name": family.name, **dataclasses.asdict(family)},
+        "family": {"name": type(family).__name__, **dataclasses.asdict(family)},
         "classes": model.classes,
         "columns": design.kinds,
         "has_intercept": design.intercept,
@@ -79,6 +79,9 @@ def load_model(
         raise ValueError(f"{path} is damaged: {type(error).__name__}: {error}") from None
     for expression in (*model.design.factors.values(), *model.design.offsets):
         expression.require_known(model.functions)
+        for call in expression.transforms():
+            if call not in model.design.state and call.partition("(")[0] not in model.functions:
+                raise ValueError(f"{path} is damaged: it lacks what {call} learnt")
     return model
 
 

@@ -24,6 +24,7 @@ from chanceglm.tables.table import UNNAMED, Table, as_text, listed
 
 EXCEL, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".zip", ".rds", ".sav", ".dta")
+TOTALS = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 OPENING = 1 << 22  # characters in which the header and the separator are looked for
 
 
@@ -36,11 +37,13 @@ def read_table(
     encoding: str = "utf-8",
     sheet: str | None = None,
     na: str | Sequence[str] | None = None,
+    skip_rows: int | Sequence[int] | None = None,
 ) -> Table:
     """Read delimited text (also gzipped, or "-" for standard input), an xlsx sheet or Parquet, by the name's ending.
 
     The options settle what a file leaves open. `header_row` counts from 1, and 0 means that there is no header.
-    `na` replaces the words that mark a missing cell; an empty cell is always missing.
+    `na` replaces the words that mark a missing cell; an empty cell is always missing. `skip_rows` numbers rows
+    that are not data, such as units or totals.
     """
     path = Path(path)
     suffix, source = path.suffix.lower(), "the input" if str(path) == "-" else path.name
@@ -49,14 +52,16 @@ def read_table(
     if suffix in OTHER_FORMATS:
         raise ValueError(f"{source} is not CSV, TSV, xlsx or Parquet; save it as one of those")
     notes: list[str] = []
+    unwanted = [skip_rows] if isinstance(skip_rows, int) else list(skip_rows or ())
     if suffix in PARQUET:
-        cells = _parquet(path)
+        cells = _parquet(path).drop(index=unwanted, errors="ignore")
     else:
         if suffix in EXCEL:
-            cells = _sheet(path, sheet, header_row)
+            cells = _sheet(path, sheet, header_row, unwanted, notes)
         else:
-            cells, separator = _delimited(_text(path, encoding, source), separator, header_row, source)
+            cells, separator = _delimited(_text(path, encoding, source), separator, header_row, unwanted, source)
         cells = _without_blanks(cells, notes)
+        _refuse_totals(cells, source)
     if not len(cells):
         raise ValueError(f"{source} has no rows of data")
     markers = [na] if isinstance(na, str) else na
@@ -94,20 +99,25 @@ def _parquet(path: Path) -> pd.DataFrame:
     return cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row"))
 
 
-def _sheet(path: Path, sheet: str | None, header_row: int | None) -> pd.DataFrame:
+def _sheet(
+    path: Path, sheet: str | None, header_row: int | None, unwanted: list[int], notes: list[str]
+) -> pd.DataFrame:
     with _opened_as(path, "an xlsx workbook") as stream, warnings.catch_warnings(action="ignore"):  # of lost styles
         sheets = pd.read_excel(stream, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
     if sheet is None:
-        filled = [name for name, cells in sheets.items() if cells.size] or list(sheets)
+        filled = [name for name, cells in sheets.items() if min(cells.shape) > 1] or list(sheets)[:1]
         if len(filled) > 1:
             raise ValueError(f"{path.name} has the sheets {listed(filled)}. Choose one, as in sheet={filled[0]!r}")
         sheet = filled[0]
+        if len(sheets) > 1:
+            notes.append(f"Of {len(sheets)} sheets, {sheet!r} is read: no other holds a table.")
     if sheet not in sheets:
         raise ValueError(f"{path.name} has no sheet {sheet!r}; it has {listed(list(sheets))}")
     grid = sheets[sheet]
     opening = [list(map(str, row)) for row in grid.head((header_row or 0) + FIRST_ROWS).to_numpy()]
     header_row, names = find_header(opening, header_row, path.name)
     body = grid.set_axis(pd.RangeIndex(1, len(grid) + 1, name="row")).iloc[header_row:]
+    body = body.drop(index=unwanted, errors="ignore")
     return body.mask(body == "").infer_objects().set_axis(names, axis=1)
 
 
@@ -135,7 +145,9 @@ def _text(path: Path, encoding: str, source: str) -> str:
     return text.removeprefix("\ufeff")
 
 
-def _delimited(text: str, separator: str | None, header_row: int | None, source: str) -> tuple[pd.DataFrame, str]:
+def _delimited(
+    text: str, separator: str | None, header_row: int | None, unwanted: list[int], source: str
+) -> tuple[pd.DataFrame, str]:
     if declared := re.match(r"sep=(.)(?=[\r\n])", text):  # Excel's hint
         separator, text = separator or declared[1], text[declared.end() :]
     opening = text[:OPENING]
@@ -147,7 +159,7 @@ def _delimited(text: str, separator: str | None, header_row: int | None, source:
     skipped, ragged = [], []
 
     def on_ragged(row: Any) -> str:
-        if row.number > header_row and row.text.replace(separator, "").strip():
+        if row.number > header_row and row.number not in unwanted and row.text.replace(separator, "").strip():
             ragged.append(row)
             return "error"
         skipped.append(row.number)
@@ -168,14 +180,15 @@ def _delimited(text: str, separator: str | None, header_row: int | None, source:
             raise ValueError(f"{source} cannot be read as delimited text: {error}") from None
         raise ValueError(
             f"row {ragged[0].number} of {source}, {ragged[0].text[:60]!r}, has {ragged[0].actual_columns} cells where "
-            f"the header has {len(names)}. Correct or remove the row; if cells are not separated by {separator!r}, or "
-            "the names are in another row, give separator= or header_row="
+            f"the header has {len(names)}. Correct it; if it is not data, give skip_rows={ragged[0].number}; if cells "
+            f"are not separated by {separator!r}, or the names are in another row, give separator= or header_row="
         ) from None
     numbers = np.delete(np.arange(1, len(grid) + len(skipped) + 1), np.array(skipped, dtype=np.intp) - 1)
     if len(grid) and grid[keys[-1]][-1].as_py().endswith(("\n", "\r")) and not text[-99:].rstrip().endswith('"'):
         raise ValueError(f"row {numbers[-1]} of {source} opens a quote that is never closed")
     cells = grid.to_pandas(types_mapper=pd.ArrowDtype).set_axis(pd.Index(numbers, name="row")).set_axis(names, axis=1)
-    return cells.iloc[np.searchsorted(numbers, header_row, side="right") :], separator
+    cells = cells.iloc[np.searchsorted(numbers, header_row, side="right") :]
+    return cells.drop(index=unwanted, errors="ignore") if unwanted else cells, separator
 
 
 def _without_blanks(cells: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
@@ -194,3 +207,14 @@ def _without_blanks(cells: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         cells = cells.drop(index=cells.index[empty])
     unused = [name for name in cells.columns if name.startswith(UNNAMED) and blank(cells[name]).all()]
     return cells.drop(columns=unused) if unused else cells
+
+
+def _refuse_totals(cells: pd.DataFrame, source: str) -> None:
+    """A last row that is labelled as the total would be fitted as one more case."""
+    for k in range(min(cells.shape[1], 3) if len(cells) > 2 else 0):
+        label = cells.iloc[-1, k]
+        if isinstance(label, str) and TOTALS.fullmatch(label.strip()) and (cells.iloc[:, k] == label).sum() == 1:
+            raise ValueError(
+                f"row {cells.index[-1]} of {source} is labelled {label!r}, and looks like a summary of the others. "
+                f"Give skip_rows={cells.index[-1]}; if it is data, change the label"
+            )

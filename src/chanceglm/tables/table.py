@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -112,12 +113,21 @@ class Table:
         is_declared = self.typed and isinstance(cells.dtype, pd.StringDtype | pd.ArrowDtype)
         if kind != "text" and not (is_declared and kind == "label"):
             values = self._numbers(name, text)
-            if values is not None and is_declared and kind == "auto" and self.source != "data":
-                self.note(f"Column {name!r} is stored as text, and is read as numbers.")
+            if values is not None and is_declared and kind == "auto":
+                if pc.any(pc.not_equal(values, pc.floor(values))).as_py():
+                    raise ValueError(
+                        f"column {name!r} of {self.source} holds decimal numbers as text. Store them as numbers; if "
+                        f"these are categories, write C({quoted(name)})"
+                    )
+                values, kind = None, "label"
             if values is not None and not (kind == "label" and _merges_labels(self._cleaned(text), values)):
                 return self._unless_marked(values.to_numpy(zero_copy_only=False))
-        text = self._cleaned(text)
-        labels = text.dictionary_encode().to_pandas().array
+        coded = self._cleaned(text).dictionary_encode()
+        levels = pa.array([normalize("NFC", level) for level in coded.dictionary.to_pylist()], pa.string())
+        levels = levels.dictionary_encode()  # an accent may be one character or two
+        labels = pd.Categorical.from_codes(
+            levels.indices.take(coded.indices).fill_null(-1).to_numpy(), levels.dictionary.to_pylist()
+        )
         if kind in ("auto", "number"):
             self._require_words(name, labels, is_refused=kind == "number")
         return labels.reorder_categories(sorted(labels.categories))
@@ -174,12 +184,16 @@ class Table:
         if 2 * (counts @ with_unit) >= counts.sum():
             raise ValueError(f"column {name!r} has {first(with_unit)}. Remove the unit from the cells; {as_labels}")
         if is_refused or 2 * (counts @ either) >= counts.sum():
-            word = labels[np.argmax(np.append(~either, False)[codes])]
+            word = labels[row := np.argmax(np.append(~either, False)[codes])]
+            advice = ["Correct the cell"]
+            if self.source != "data":
+                advice += [f"if it marks a missing value, give na={word!r}"]
+                advice += [f"if the row is not data, skip_rows={self.cells.index[row]}"]
             raise ValueError(
-                f"column {name!r} must hold numbers, but has {first(~either)}. Correct the cell; if it marks a "
-                f"missing value, give na={word!r}" + ("" if is_refused else f"; {as_labels}")
+                f"column {name!r} must hold numbers, but has {first(~either)}. "
+                + "; ".join(advice if is_refused else [*advice, as_labels])
             )
-        folded = labels.categories.str.casefold()
+        folded = pd.Index([_folded(level).rstrip(".,;") for level in labels.categories])
         if folded.has_duplicates:
             twins = np.flatnonzero(folded == folded[folded.duplicated()][0])
             one, other = (first(np.arange(len(levels)) == twin) for twin in twins[:2])
@@ -207,7 +221,7 @@ def quoted(name: str) -> str:
 
 
 def _folded(name: str) -> str:
-    return "_".join(name.casefold().replace("_", " ").split())
+    return "_".join(normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def _merges_labels(text: pa.Array, values: pa.Array) -> bool:

@@ -47,8 +47,9 @@ def with_numbers(cells: pd.DataFrame, decimal: str) -> pd.DataFrame:
         if isinstance(column.dtype, pd.ArrowDtype):
             text = pc.utf8_trim_whitespace(as_text(column))
             values = spelling.numbers(pc.if_else(pc.equal(text, ""), pa.scalar(None, text.type), text), decimal)
-            is_number = values is not None and not pc.any(pc.match_substring_regex(text, CODE)).as_py()
-            columns[name] = (values if is_number else as_text(column)).to_pandas().set_axis(cells.index)
+            if values is None or pc.any(pc.match_substring_regex(text, CODE)).as_py():
+                values = as_text(column)
+            columns[name] = values.to_pandas().set_axis(cells.index)
     return pd.DataFrame(columns)
 
 

@@ -1,0 +1,98 @@
+"""Plots of a sweep: what a higher level does to the coefficients, and what it costs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+
+from chanceglm.language.expressions import Variable
+from chanceglm.model.sweep import Sweep
+from chanceglm.plots.canvas import axes, literal
+
+MOST_NAMED = 10  # the colours of matplotlib's cycle
+LEVELS = (0.001, 0.01, 0.1, 0.2, 0.5, 0.8, 0.9, 0.95, 0.99, 0.999, 0.9999, 0.99999, 0.999999)
+
+
+def plot_coefficients(
+    path: Sweep, which: Variable | Sequence[str] | None = None, *, xlabel: str = "Level", ax: Axes | None = None
+) -> Axes:
+    """Each coefficient against the value swept. `which` is a variable, or names. The ten largest are named."""
+    _require_solutions(path)
+    table = path.coefficients
+    if isinstance(which, Variable):
+        table = pd.DataFrame([np.ravel(s[which]) for s in path], index=table.index, columns=which.entry_names())
+    elif which is not None:
+        names = [which] if isinstance(which, str) else list(which)
+        if unknown := [name for name in names if name not in table]:
+            raise ValueError(f"which names {unknown[0]!r}, but the coefficients are {list(table.columns[:12])}")
+        table = table[names]
+    ax = axes(ax, (7.5, 4.8))
+    x, order = _abscissa(path, xlabel, ax)
+    values = table.to_numpy()[order]
+    ranked = np.argsort(-np.nanmax(np.abs(values), axis=0), kind="stable")
+    named, rest = ranked[:MOST_NAMED], ranked[MOST_NAMED:]
+    named = named[np.argsort(-values[0, named], kind="stable")]  # the legend in the order of the lines
+    ax.axhline(0.0, color="black", linewidth=0.6)
+    lines = ax.plot(x, values[:, named], marker="." if len(x) <= 30 else "")
+    labels = [literal(table.columns[k]) for k in named]
+    if len(rest):
+        # One line broken by NaN, since thousands of lines are slow to draw.
+        others = np.vstack([values[:, rest], np.full(len(rest), np.nan)]).T.ravel()
+        lines += ax.plot(np.tile(np.append(x, x[-1]), len(rest)), others, color="0.75", linewidth=0.8, zorder=1)
+        labels.append(f"{len(rest)} more")
+    ax.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1.0), frameon=False, fontsize="small")
+    ax.set_ylabel("Coefficient")
+    return ax
+
+
+def plot_loss(
+    path: Sweep,
+    *,
+    unconstrained: float | None = None,
+    xlabel: str = "Level",
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The optimum against the value swept. A value that had no answer is marked on the axis."""
+    _require_solutions(path)
+    ax = axes(ax)
+    x, order = _abscissa(path, xlabel, ax)
+    objectives = np.array([solution.objective for solution in path])[order]
+    (line,) = ax.plot(x, objectives, marker="." if len(x) <= 30 else "", label=label and literal(label))
+    if unconstrained is not None:
+        ax.axhline(unconstrained, color="0.4", linestyle="--", linewidth=1.0, label="unconstrained")
+    if failed := [value for value, _ in path.failures if isinstance(value, Real)]:
+        style: dict[str, Any] = {"color": line.get_color(), "transform": ax.get_xaxis_transform(), "label": "no answer"}
+        ax.plot(failed, np.full(len(failed), 0.03), "x", **style)
+    ax.set_ylabel("Objective")
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend()
+    return ax
+
+
+def _require_solutions(path: Sweep) -> None:
+    if not isinstance(path, Sweep):
+        raise TypeError(f"path must be the result of cg.sweep, not {type(path).__name__}")
+    if not path:
+        raise ValueError("path holds no solution")
+
+
+def _abscissa(path: Sweep, xlabel: str, ax: Axes) -> tuple[np.ndarray, np.ndarray]:
+    """The values in order, and that order. Levels that approach 1 get a logit axis, which spreads them out."""
+    ax.set_xlabel(xlabel)
+    if not all(isinstance(value, Real) for value in path.values):
+        ax.set_xticks(range(len(path)), list(map(literal, path.values)))
+        return np.arange(len(path), dtype=float), np.arange(len(path))
+    values = np.array(path.values, dtype=float)
+    if values.min() > 0 and 0.99 <= values.max() < 1 and values.max() - values.min() > 0.05:
+        ax.set_xscale("logit")
+        ax.xaxis.set_major_locator(FixedLocator(LEVELS))
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda level, _: f"{level:g}"))
+        ax.xaxis.set_minor_locator(NullLocator())
+    return np.sort(values), np.argsort(values)

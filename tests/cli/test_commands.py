@@ -1,0 +1,179 @@
+import io
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import chanceglm as cg
+from chanceglm.cli import main
+from tests.data import ROOT, data_path, read_data
+
+COMMANDS = ["demo", "fit", "predict", "separation", "slr", "select", "solve", "backends", "bench"]
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("CHANCEGLM_TRACEBACK", raising=False)
+
+    def run(*arguments, code=0):
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        assert ended.value.code == code, err
+        return json.loads(out) if "--json" in arguments else err if code else out
+
+    return run
+
+
+def test_help_loads_no_library():
+    script = (
+        "import sys, contextlib\nfrom chanceglm.cli import main\n"
+        f"for words in [[], *zip({COMMANDS})]:\n"
+        "    with contextlib.suppress(SystemExit): main([*words, '--help'])\n"
+        "print({'numpy', 'pandas', 'scipy', 'cvxpy', 'sklearn'} & set(sys.modules))"
+    )
+    lines = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert lines.count("Usage:") == 1 + len(COMMANDS)
+    assert lines.endswith("set()\n")
+
+
+def test_demo_reaches_the_reference_optimum(run, monkeypatch):
+    monkeypatch.setattr("chanceglm.model.sweep.backend_names", lambda: ["native", "clarabel", "linprog"])
+    result = run("demo", "--json")
+    assert [row["objective"] for row in result["backends"]] == [*[pytest.approx(184.294657, rel=1e-6)] * 2, None]
+    assert result["coefficients"]["mean radius"] == pytest.approx(0.37984, abs=1e-4)
+    assert result["audit"][0]["achieved"] == pytest.approx(0.95, abs=0.002)
+    assert "184.294657" in run("demo")
+
+
+def test_backends_are_listed_with_what_they_take(run):
+    found = {row["name"]: row for row in run("backends", "--json")}
+    assert found["native"]["supports"] == ["quadratic", "smooth", "cones"]
+    assert found["linprog"]["supports"] == []
+    assert "native" in run("backends")
+
+
+def test_solve_and_its_exit_codes(run, tmp_path):
+    feed = ROOT / "problems" / "cattle_feed.py"
+    assert run("solve", feed, "--json")["objective"] == pytest.approx(29.8943, abs=1e-4)
+    assert "groundnut meal" in run("solve", feed, "--program")
+    assert "Backends that would work" in run("solve", feed, "--backend", "linprog", code=4)
+    assert "unknown" in run("solve", feed, "--backend", "other", code=2)
+    (tmp_path / "p.py").write_text(
+        "import chanceglm as cg\nv = cg.Variable()\nprint('chatter')\n"
+        "def build():\n    return cg.Problem(v, [(v >= 1).named('low'), (v <= 0).named('high')])\n"
+    )
+    failure = run("solve", "p.py", "--json", code=3)
+    assert (failure["error"], sorted(failure["constraints"])) == ("InfeasibleError", ["high", "low"])
+    (tmp_path / "p.py").write_text("def build():\n    return 1 / 0\n")
+    assert "p.py, line 2: ZeroDivisionError" in run("solve", "p.py", code=2)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_ctrl_c_ends_cleanly(tmp_path):
+    (tmp_path / "p.py").write_text("import time\ndef build():\n    print('ready', flush=True)\n    time.sleep(60)\n")
+    with subprocess.Popen(
+        [sys.executable, "-m", "chanceglm", "solve", tmp_path / "p.py"],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stderr.readline() == "ready\n"
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+
+
+def test_fit_with_error_columns(run):
+    names = read_data("wdbc.csv").columns
+    errors = [f"--error={mean}={error}" for mean, error in zip(names[:10], names[10:20], strict=True)]
+    command = ["fit", data_path("wdbc.csv"), "--json", *errors, "-f"]
+    result = run(*command, "malignant ~ " + " + ".join(names[:10]), "--stable", 1)
+    assert result["objective"] == pytest.approx(184.294657, rel=1e-6)
+    assert result["coefficients"]["intercept"] == pytest.approx(-7.04672, abs=1e-4)
+    standardised = "malignant ~ " + " + ".join(f"standardize({name})" for name in names[:10])
+    result = run(*command, standardised, "--margin", "--family", "hinge", "--l2", 1)
+    assert result["objective"] == pytest.approx(158.744699, rel=1e-6)
+
+
+def test_fit_with_a_cap_in_each_group(run):
+    formula = "numclaims ~ veh_body + C(veh_age) + gender + area + C(agecat) + offset(log(exposure))"
+    options = ["--family", "poisson", "--cap", 0.19, "--by", "area", "--law", "normal", "--json"]
+    result = run("fit", data_path("car_insurance.csv"), "-f", formula, *options)
+    assert result["objective"] == pytest.approx(17166.5578, rel=1e-6)
+
+
+def test_a_floor_for_each_group_holds_in_the_predictions(run):
+    file, floors = data_path("heart_failure.csv"), ["--floor", "0=0.3", "--floor", "1=0.4", "--by", "sex"]
+    assert "group floor" in run("fit", file, "-t", "DEATH_EVENT", *floors, "--among", 1, "--level", 0.8, "--save", "m")
+    deaths = pd.read_csv(io.StringIO(run("predict", "m", file))).query("DEATH_EVENT == 1")
+    assert (deaths["probability_1"] >= 0.3 + 0.1 * deaths["sex"]).groupby(deaths["sex"]).mean().min() >= 0.8
+
+
+@pytest.mark.parametrize(("command", "fit"), [("fit", cg.fit), ("slr", cg.fit_slr)])
+def test_predict_gives_the_fitted_models_predictions(run, command, fit):
+    file, formula = data_path("heart_failure.csv"), "DEATH_EVENT ~ center(age) + bs(time, df=4) + C(sex)"
+    assert "bs(time, df=4)[1]" in run(command, file, "-f", formula, "--save", "m.json")
+    expected = fit(formula, file).predictions(file)
+    np.testing.assert_allclose(run("predict", "m.json", file, "--json")["score"], expected["score"], atol=1e-12)
+    for name, read in {"p.csv": pd.read_csv, "p.xlsx": pd.read_excel, "p.parquet": pd.read_parquet}.items():
+        run("predict", "m.json", file, "-o", name)
+        np.testing.assert_allclose(read(name), np.hstack([pd.read_csv(file), expected]), atol=1e-12)
+
+
+def test_predict_keeps_every_row_and_cell_and_the_files_dialect(run, tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n0,1\n1,3\n2,5\n")
+    (tmp_path / "b.csv").write_text("id;X;score\n007;0,25;=1+1\n008;;b\n")
+    run("fit", "a.csv", "-t", "y", "--save", "m.json")
+    assert "row 3 of b.csv" in run("predict", "m.json", "b.csv", code=2)
+    rows = [line.split(";") for line in run("predict", "m.json", "b.csv", "--skip-missing").splitlines()]
+    assert rows[0] == ["id", "X", "score", "prediction_2", "score_2"]
+    assert rows[1][:3] == ["007", "0,25", "'=1+1"]
+    assert float(rows[1][3].replace(",", ".")) == pytest.approx(1.5) and "," in rows[1][3]
+    assert rows[2] == ["008", "", "b", "", ""]
+
+
+def test_no_output_overwrites_an_input(run, tmp_path):
+    (tmp_path / "a.csv").write_text(content := "x,y\n0,1\n1,3\n2,5\n")
+    (tmp_path / "link.csv").hardlink_to(tmp_path / "a.csv")
+    run("fit", "a.csv", "-t", "y", "--save", "m.csv")
+    for command in (["fit", "a.csv", "-t", "y", "--save"], ["predict", "m.csv", "a.csv", "-o"]):
+        assert "not overwritten" in run(*command, "link.csv", code=2)
+        assert "no folder" in run(*command, "nowhere/b.csv", code=2)
+    assert "not overwritten" in run("predict", "m.csv", "a.csv", "-o", "m.csv", code=2)
+    assert (tmp_path / "a.csv").read_text() == content
+
+
+def test_separation_is_a_result_but_leaves_fit_no_model(run):
+    file = data_path("endometrial.csv")
+    result = run("separation", file, "--target", "hg", "--limiting-fit", "--json")
+    assert (result["kind"], result["coefficients"]["NV"]) == ("quasi-complete", "+inf")
+    assert result["limiting_fit"][3]["estimate"] == pytest.approx(-2.9026, abs=1e-4)
+    assert "--l2" in run("fit", file, "--target", "HG", code=3)
+    assert "setosa / versicolor" in run("separation", data_path("iris.csv"), "-t", "species")
+
+
+def test_select_finds_the_column_that_matters(run, tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 8))).add_prefix("gene ")
+    frame.assign(kind=np.where(frame["gene 5"] > 0, "up", "down"), **{"gene 5": np.sign(frame["gene 5"])}).to_csv(
+        "a.csv"
+    )
+    command = ["select", "a.csv", "-t", "kind", "--backend", "native", "--cv", 2]
+    result = run(*command, "--json")
+    assert (result["selected"], result["accuracy"]) == (["gene 5"], 1.0)
+    assert "1 of 8 columns" in run(*command)
+
+
+@pytest.mark.parametrize("command", ["fit", "slr", "separation", "select"])
+def test_a_message_names_the_option_that_settles_it(run, tmp_path, command):
+    (tmp_path / "a.csv").write_text("Trial\nx,y\n0,1\n?,0\n")
+    assert "--header-row 2" in run(command, "a.csv", "-t", "y", code=2)
+    assert "--na '?'" in run(command, "a.csv", "-t", "y", "--header-row", 2, code=2)
+    assert "--skip-missing" in run(command, "a.csv", "-t", "y", "--header-row", 2, "--na", "?", code=2)
+    assert "absent.csv: No such file" in run(command, "absent.csv", "-t", "y", code=2)
+    assert "--target" in run(command, "a.csv", code=2)
