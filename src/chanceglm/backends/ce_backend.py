@@ -6,13 +6,16 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import OptimizeResult
 
 from chanceglm.backends.base import Backend, Result, Status
 from chanceglm.backends.completion import Landscape
 from chanceglm.program import Array, Program
 from chanceglm.program.program import FEATURES
 from chanceglm.search import Space, Stopping, make_sampler, run_search
-from chanceglm.search.loop import DIVERGED, TIME_LIMIT
+from chanceglm.search.loop import CONVERGED, DIVERGED, NO_POINT, TIME_LIMIT
+
+COSTLY = 5000  # numbers computed per point, past which small generations are the better buy
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class CrossEntropyBackend(Backend):
     """Takes any Program and uses its values only. It finds good feasible points, and proves nothing about them.
 
     The settings are those of `chanceglm.cross_entropy`; `sigma` is in the Program's scaled variables.
+    The search starts again from its best point while that helps, at most `restarts` times; `maxiter` covers them all.
     """
 
     name = "ce"
@@ -34,25 +38,50 @@ class CrossEntropyBackend(Backend):
     smoothing: float | None = None
     maxiter: int = Stopping.maxiter
     patience: int = Stopping.patience
+    restarts: int = 10
     progress: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.sigma < np.inf:
             raise ValueError(f"sigma must be positive and finite, not {self.sigma!r}")
+        if self.restarts < 0:
+            raise ValueError(f"restarts must be at least 0, not {self.restarts!r}")
 
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
-        began, landscape = time.perf_counter(), Landscape(program)
-        sampled, lower, upper = landscape.sampled, landscape.lower, landscape.upper
-        first = np.zeros(len(sampled)) if start is None else start[sampled]
-        space = Space.within(first, np.full(len(sampled), self.sigma), lower, upper, program.l1[sampled] > 0)
-        rng = np.random.default_rng(self.seed)
-        sampler = make_sampler(self.sampler, space, rng, self.population, self.elite, self.smoothing)
-        left = None if time_limit is None else max(0.0, time_limit - (time.perf_counter() - began))
-        stopping = Stopping(self.maxiter if len(sampled) else 1, time_limit=left, ftol=tol, patience=self.patience)
-        found = run_search(landscape, space, sampler, stopping, progress=self.progress)
-
+        deadline = time.perf_counter() + (np.inf if time_limit is None else time_limit)
+        rng, x = np.random.default_rng(self.seed), np.zeros(program.size) if start is None else start
+        generations, samples, best = 0, 0, (np.inf, np.inf)
+        # A distribution can collapse short of the optimum, so search afresh from its best point until that gains nothing.
+        for _ in range(self.restarts + 1):
+            landscape = Landscape(program, x)
+            stopping = Stopping(
+                maxiter=self.maxiter - generations if len(landscape.sampled) else 1,
+                time_limit=max(0.0, deadline - time.perf_counter()),
+                ftol=tol,
+                patience=self.patience,
+            )
+            found = self._search(program, landscape, rng, stopping)
+            generations, samples = generations + found.nit, samples + found.nfev
+            violation = max(found.violation, landscape.inconsistency)
+            previous, score = best, (violation if violation > 0.01 * tol else 0.0, found.fun)
+            if score <= best:
+                best, x = score, landscape.point(found.x)
+            gained = score[0] < 0.5 * previous[0] or previous[1] - best[1] > 100 * tol * abs(best[1])
+            if found.status not in (CONVERGED, NO_POINT) or not gained or generations >= self.maxiter:
+                break
         status: Status = "time_limit" if found.status == TIME_LIMIT else "failed"
-        if max(found.violation, landscape.inconsistency) <= 0.01 * tol and found.status != DIVERGED:
+        if best[0] == 0 and found.status != DIVERGED:
             status = "feasible"
-        method = f"cross-entropy search over {len(sampled)} of {program.size} variables, {found.nfev} samples"
-        return Result(status, landscape.point(found.x), iterations=found.nit, message=found.message, method=method)
+        method = f"cross-entropy search over {len(landscape.sampled)} of {program.size} variables, {samples} samples"
+        return Result(status, x, iterations=generations, message=found.message, method=method)
+
+    def _search(
+        self, program: Program, landscape: Landscape, rng: np.random.Generator, stopping: Stopping
+    ) -> OptimizeResult:
+        size, sparse = len(landscape.sampled), program.l1[landscape.sampled] > 0
+        space = Space.within(landscape.start, np.full(size, self.sigma), landscape.lower, landscape.upper, sparse)
+        population = self.population
+        if population is None and self.sampler != "gaussian" and landscape.work > COSTLY:
+            population = int(np.clip(5 * size, 60, 200))
+        sampler = make_sampler(self.sampler, space, rng, population, self.elite, self.smoothing)
+        return run_search(landscape, space, sampler, stopping, progress=self.progress)

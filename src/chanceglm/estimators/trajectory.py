@@ -31,7 +31,7 @@ def loocv_trajectory(X: Any, y: Any, order: Any = None, C: float = 1.0) -> Array
     With more than two classes, the pairs vote, as in SVC. If the order was found from these same rows, the
     accuracies flatter it: `CrossEntropySelector` gives an estimate that does not.
     """
-    names = getattr(X, "columns", None)
+    names = getattr(X, "columns", [])
     X, y = check_X_y(X, y, accept_sparse="csc", dtype=np.float64, ensure_min_samples=2)
     check_classification_targets(y)
     check_svm_input(len(y), C)
@@ -72,10 +72,7 @@ def _positions(order: Any, names: Any, width: int) -> Array:
     order = np.arange(width) if order is None else np.asarray(order)
     if order.ndim != 1 or order.dtype.kind == "b":
         raise ValueError("order must be a sequence of column positions or names")
-    if order.dtype.kind in "iu":
-        positions = order
-    else:
-        positions = pd.Index([] if names is None else names).get_indexer(order)
+    positions = order if order.dtype.kind in "iu" else pd.Index(names).get_indexer(order)
     if len(bad := np.flatnonzero((positions < 0) | (positions >= width))):
         raise ValueError(f"order[{bad[0]}] is {order.tolist()[bad[0]]!r}, which is no column of X")
     return positions
@@ -101,7 +98,7 @@ class LeaveOneOutSvm:
         decisions = self.kernel.times(self.duals) + self.intercept
         # Leaving out a row that is no support vector changes nothing, provided that a free one pins the intercept.
         # Leaving out a misclassified row cannot help it.
-        free = np.count_nonzero((self.duals > self.lower) & (self.duals < self.upper))
+        free = int(np.sum((self.duals > self.lower) & (self.duals < self.upper)))
         known = ((self.duals == 0) | (self.signs * decisions < -CLOSE_CALL)) & (self.solved and free > 0)
         folds = np.flatnonzero(~known & ~self.alone)
         batch = max(1, BATCH_ENTRIES // (len(self.signs) + (free + 2) ** 2))

@@ -14,8 +14,8 @@ class AdaptiveGaussian:
     """N(mean, diag(std) R diag(std)), refitted to the elite in a way that does not collapse early.
 
     The textbook refit measures the elite's spread about its own mean, so it shrinks even on a slope. Here it is
-    measured about the mean that drew the samples, the worst samples count negatively, and each parameter moves only
-    as fast as the elite's size can support. The overall scale grows while successive moves of the mean agree.
+    measured about the mean that drew the samples, and against the whole generation's, and each parameter moves
+    only as fast as the elite's size can support. The overall scale grows while successive moves of the mean agree.
     """
 
     def __init__(self, mean: Array, std: Array, elite: int, smoothing: float) -> None:
@@ -31,19 +31,20 @@ class AdaptiveGaussian:
         noise = rng.standard_normal((len(self.mean), count))
         return noise, self.mean[:, None] + self.std[:, None] * self._correlate(noise)
 
-    def refit(self, ranked_noise: Array, free: Array) -> None:
+    def refit(self, noise: Array, free: Array) -> None:
         """Learn from the noise of a generation, best sample first. `free` marks coordinates clear of their bounds."""
         size, weights = len(self.mean), self.weights
         if not size:
             return
-        best, worst = ranked_noise[:, : len(weights)], ranked_noise[:, ::-1][:, : len(weights)]
-        noise, signed, move = np.hstack([best, worst]), np.concatenate([weights, -weights]), best @ weights
+        move = noise[:, : len(weights)] @ weights
+        signed = np.full(noise.shape[1], -1 / noise.shape[1])  # the elite less the whole generation
+        signed[: len(weights)] += weights
         self.mean += self.smoothing * self.std * self._correlate(move)
         growth = self._overall_growth(move, free)
-        growth += min(0.5, self.effective / (4 * size)) * self._scale_scores(noise, signed)
+        growth += min(0.5, self.effective / (2 * size)) * self._scale_scores(noise, signed)
         self.std *= np.exp(self.smoothing * np.clip(growth, -1.0, 1.0))
         if self.root is not None:
-            rate = self.smoothing * min(0.25, self.effective / (size**1.75 + self.effective))
+            rate = self.smoothing * min(0.25, self.effective / (size**1.5 + self.effective))
             factor = self.root + rate * (self.root @ ((noise * signed) @ noise.T))
             lengths = np.linalg.norm(factor, axis=1)
             self.std *= lengths
@@ -59,7 +60,8 @@ class AdaptiveGaussian:
             return np.zeros(size)
         damping = 1 + memory + 2 * max(0.0, np.sqrt((effective - 1) / (size + 1)) - 1)
         expected = np.sqrt(free.sum() - 0.4)  # about the mean length of a standard normal vector
-        return np.full(size, memory / damping * (np.linalg.norm(self.path) / expected - 1))
+        trust = min(1.0, 3 * free.mean())  # a few free coordinates cannot speak for all
+        return np.full(size, trust * memory / damping * (np.linalg.norm(self.path) / expected - 1))
 
     def _scale_scores(self, noise: Array, signed: Array) -> Array:
         """The weighted likelihood's slope in each log std, over its variance 1 + (R^-1)_jj."""

@@ -14,6 +14,7 @@ MARGIN = 1.5  # standard deviations by which a mean may pass a bound
 LEAVE = 0.3  # standard deviations past zero at which a coordinate leaves the support
 SETTLED = 0.5  # standard deviations short of zero at which it is no longer on trial
 WILDCARDS = 2  # scouts admitted without improving: at a kink, no single step does
+DEMOTION = 0.15  # the share of the ranking that a draw loses for a typical overshoot
 SCOUT_BLOCK = 96  # coordinates scouted in one batch
 SWEEP = 20  # generations within which every zero coordinate is scouted
 
@@ -47,8 +48,8 @@ class SparseSampler:
     """A spike at zero for most coordinates, and one correlated Gaussian for the rest: the support.
 
     A sparse coordinate in the support keeps one sign, and a draw of the other sign becomes an exact zero. It leaves
-    when most of its draws are zeros. Each generation also has scouts: the elite's mean with one more coordinate switched
-    on. The elite scouts are drawn more often afterwards, and the best of them join the support.
+    when most of its draws are zeros. Each generation also has scouts: the elite's mean with one more coordinate
+    switched on. The elite scouts are drawn more often afterwards, and the best of them join the support.
     With no sparse coordinates, this is the correlated Gaussian alone.
     """
 
@@ -61,6 +62,7 @@ class SparseSampler:
         self.promise = np.ones(space.size)  # smoothed frequency among the elite scouts
         self.waiting = rng.random(space.size) + SWEEP
         self.centre = space.start.copy()  # the elite's mean
+        self.record = (np.inf, np.inf)  # the best (violation, value) of an elite's middle member
         self.reach = 0.5  # a scout's step, in units of sigma
 
     @property
@@ -72,15 +74,20 @@ class SparseSampler:
             self._scout(evaluate)
         gaussian = self.gaussian
         lower, upper = self._limits()
-        noise, points = gaussian.draw(self.rng, self.population)
-        np.clip(points, lower[:, None], upper[:, None], out=points)
+        noise, drawn = gaussian.draw(self.rng, self.population)
+        points = np.clip(drawn, lower[:, None], upper[:, None])
         rows = np.argsort(self.support)
         scores = evaluate(self.support[rows], points[rows])
         order = scores.order()
         elite = order[: self.elite]
         if np.isfinite(scores.values[order[0]]):
-            gaussian.refit(noise[:, order], np.minimum(gaussian.mean - lower, upper - gaussian.mean) > gaussian.std)
+            overshoots = ((self.signs[self.support] == 0) / gaussian.std**2 @ (drawn - points) ** 2)[order]
+            gaussian.refit(
+                noise[:, order[_demoted(overshoots)]],
+                np.minimum(gaussian.mean - lower, upper - gaussian.mean) > gaussian.std,
+            )
             self.centre[self.support] = np.clip(points[:, elite] @ gaussian.weights, lower, upper)
+            self._check_retreat(scores, elite)
         else:
             gaussian.std *= 1.5  # nothing to rank: look further afield
         gaussian.mean = np.clip(gaussian.mean, lower - MARGIN * gaussian.std, upper + MARGIN * gaussian.std)
@@ -91,6 +98,14 @@ class SparseSampler:
             self.support = self.support[~leaving]
             gaussian.keep(~leaving)
         return Scores(scores.values[elite], scores.violations[elite])
+
+    def _check_retreat(self, scores: Scores, elite: Array) -> None:
+        """Halve the steps when a whole generation is worse than a typical member of an earlier elite."""
+        best, typical = ((scores.violations[k], scores.values[k]) for k in (elite[0], elite[len(elite) // 2]))
+        if best > self.record:
+            self.gaussian.std /= 2
+            self.record = typical
+        self.record = min(self.record, typical)
 
     def _clearance(self) -> Array:
         """How many standard deviations each mean lies on its own side of zero; infinite if it has no side."""
@@ -141,6 +156,15 @@ class SparseSampler:
         points[np.repeat(np.searchsorted(coordinates, scouted), 2), np.arange(steps.size)] = steps.ravel()
         scores = np.array(evaluate(coordinates, points))
         return scores[:, :-1] - np.minimum(scores[:, -1:], np.finfo(float).max)
+
+
+def _demoted(overshoots: Array) -> Array:
+    """The ranking with draws far past a bound moved down.
+
+    Past a bound the function is flat. Left alone, the elite would settle there and miss better points just inside.
+    """
+    places = np.linspace(0.0, 1.0, len(overshoots))
+    return np.argsort(places + DEMOTION * overshoots / (overshoots.std() or 1.0), kind="stable")
 
 
 def make_sampler(

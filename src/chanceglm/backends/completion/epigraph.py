@@ -131,7 +131,7 @@ def _in_order(structure: Structure, chosen: Epigraphs) -> list[Epigraphs]:
     pairs = depends.tocoo()
     waiting = np.ones(count, dtype=bool)
     waiting[pairs.row[(circle[pairs.row] == circle[pairs.col]) & (pairs.row >= pairs.col)]] = False
-    stages = []
+    stages: list[Epigraphs] = []
     while waiting.any() and len(stages) < MAX_DEPTH:
         ready = waiting & (depends @ waiting == 0)
         stages.append(chosen.take(ready))

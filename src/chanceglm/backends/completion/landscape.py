@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import qr
 
-from chanceglm.backends.completion.blocks import Blocks, find_blocks
+from chanceglm.backends.completion.blocks import STEPS, Blocks, find_blocks
 from chanceglm.backends.completion.epigraph import Stage, find_epigraphs
-from chanceglm.backends.completion.structure import Rows, Structure, columns_in, entries
+from chanceglm.backends.completion.structure import Rows, Structure, columns_in, entries, pinched_rows
 from chanceglm.program import AffineMap, Array, Program
 from chanceglm.search import Scores
 
@@ -50,20 +50,23 @@ class Completion:
 
 
 class Landscape:
-    """Scores values of the `sampled` variables, with the `derived` ones at their best."""
+    """Scores values of the `sampled` variables, with the `derived` ones at their best.
 
-    def __init__(self, program: Program) -> None:
+    `start` holds the sampled values of the point nearest to `near` that meets the equalities.
+    """
+
+    def __init__(self, program: Program, near: Array) -> None:
+        program = replace(program, equalities=program.equalities + pinched_rows(program))
         with np.errstate(all="ignore"):
             structure = Structure(program)
             blocks, epigraphs = find_blocks(structure, find_epigraphs(structure))
-        basic, basic_values = _solve_equalities(structure)
-        origin = np.zeros(program.size)
-        origin[basic] = basic_values.offset
+        near, basic, basic_values = _solve_equalities(structure, near)
         #: How far the equalities are from having a solution.
-        self.inconsistency = max((np.abs(rows(origin)).max(initial=0.0) for rows in program.equalities), default=0.0)
+        self.inconsistency = max((np.abs(rows(near)).max(initial=0.0) for rows in program.equalities), default=0.0)
         groups = [basic, *(stage.variables for stage in epigraphs), *([] if blocks is None else [blocks.variables])]
         self.derived = np.sort(np.concatenate(groups))
         self.sampled = np.setdiff1d(np.arange(program.size), self.derived)
+        self.start = near[self.sampled]
         self.lower, self.upper = structure.lower[self.sampled], structure.upper[self.sampled]
 
         is_open = ~np.isin(structure.bounded, self.sampled)  # the sampler keeps to the bounds itself
@@ -73,6 +76,8 @@ class Landscape:
         checks = structure.rows(np.flatnonzero(is_open))
         self.completion = Completion(program, basic, basic_values, stages, blocks, checks)
         self.height = sum(rows.rows for rows in program.maps()) + sum(cone.rows for cone in program.cones)
+        #: About how many numbers are computed for each point.
+        self.work = self.height * (1 if blocks is None else STEPS)
 
     def __call__(self, coordinates: Array, points: Array) -> Scores:
         """Score a batch in which only these `coordinates` of the sampled variables are not zero."""
@@ -100,20 +105,21 @@ class Landscape:
         return full[:, 0]
 
 
-def _solve_equalities(structure: Structure) -> tuple[Array, AffineMap]:
-    """One basic variable per independent equality, as a map of the others, which then span the null space."""
+def _solve_equalities(structure: Structure, near: Array) -> tuple[Array, Array, AffineMap]:
+    """The nearest solution, and one basic variable per independent equality as a map of the others."""
     program = structure.program
     rows = AffineMap.stack([AffineMap.of(np.zeros((0, program.size))), *program.equalities])
     matrix = entries(rows)
     columns = np.flatnonzero(columns_in(matrix))
     if not len(columns):
-        return columns, rows.take(slice(0))
-    # Variables with a bound or an l1 weight stay sampled if they can, so that they reach their kinks exactly.
-    has_kink = np.isfinite(structure.lower) | np.isfinite(structure.upper) | (program.l1 > 0)
-    dense = matrix[:, columns].toarray()
-    triangle, order = qr(dense * np.where(has_kink[columns], 1e-2, 1.0), mode="r", pivoting=True)
+        return near, columns, rows.take(slice(0))
+    dense, near = matrix[:, columns].toarray(), near.copy()
+    near[columns] -= np.linalg.lstsq(dense, rows(near))[0]
+    # Variables near a bound or an l1 kink stay sampled if they can, so that they reach it exactly.
+    room = np.min([near - structure.lower, structure.upper - near, np.where(program.l1, np.abs(near), np.inf)], axis=0)
+    triangle, order = qr(dense * np.clip(room[columns], 1e-4, 10.0), mode="r", pivoting=True)
     pivots = np.abs(triangle.diagonal())
     basic = order[: np.count_nonzero(pivots > 1e-11 * pivots[0])]
     solved = -np.linalg.lstsq(dense[:, basic], np.column_stack([dense, rows.offset]))[0]
     solved[:, basic] = 0.0
-    return columns[basic], AffineMap(program.size, columns, solved[:, :-1], None, solved[:, -1])
+    return near, columns[basic], AffineMap(program.size, columns, solved[:, :-1], None, solved[:, -1])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.spatial import KDTree
 
 from chanceglm.program import AffineMap, Array, Loss, Program, Spread, StackedSpread
 
@@ -25,6 +26,19 @@ def lone_columns(matrix: sp.csr_array) -> Array:
 
 def columns_in(matrix: sp.csr_array) -> Array:
     return np.bincount(matrix.indices, minlength=matrix.shape[1]) > 0
+
+
+def pinched_rows(program: Program) -> tuple[AffineMap, ...]:
+    """Inequalities whose opposite is there too. They are equalities, which sampling alone would never hit."""
+    probes = np.random.default_rng(0).standard_normal((program.size, 3))
+    values = np.concatenate([np.zeros((0, 3)), *(rows(probes) for rows in program.inequalities)])
+    lengths = np.linalg.norm(values, axis=1, keepdims=True)
+    directions = values / np.where(lengths > 0, lengths, np.inf)
+    is_pinched = np.isfinite(KDTree(directions).query(-directions, distance_upper_bound=1e-12)[0]) & (lengths[:, 0] > 0)
+    parts = np.split(is_pinched, np.cumsum([rows.rows for rows in program.inequalities], dtype=int))
+    return tuple(
+        rows.take(np.flatnonzero(part)) for rows, part in zip(program.inequalities, parts, strict=False) if part.any()
+    )
 
 
 class Structure:
@@ -60,7 +74,7 @@ class Structure:
 
     def _read_loss(self, loss: Loss) -> Array:
         """Per row of the loss: the one variable that it holds, else -1."""
-        matrix = sum(abs(entries(predictor)) for predictor in loss.predictors)
+        matrix: sp.csr_array = sum(abs(entries(predictor)) for predictor in loss.predictors)
         owners = lone_columns(matrix) if len(loss.predictors) == 1 else np.full(loss.rows, -1)
         self.coupled |= columns_in(matrix[owners < 0])
         return owners
@@ -109,7 +123,9 @@ class Structure:
                 is_whole = kind == "nonconvex" or len(own) == end - first
                 kinds[kind].append(batch if is_whole else batch.take(own - first))
                 computed.append(np.arange(first, end) if is_whole else own)
-        part = replace(Program.minimising(np.zeros(program.size)), **{kind: tuple(kinds[kind]) for kind in kinds})
+        inequalities, cones, nonconvex = map(tuple, kinds.values())
+        empty = Program.minimising(np.zeros(program.size))
+        part = replace(empty, inequalities=inequalities, cones=cones, nonconvex=nonconvex)
         return Rows(part, np.searchsorted(np.concatenate(computed), wanted))
 
     def costs(self, groups: sp.csr_array) -> Costs:
