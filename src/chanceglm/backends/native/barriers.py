@@ -59,7 +59,7 @@ class RowBarrier:
         return -float(min((self.ds / self.s).min(), (self.dz / self.z).min()))
 
     def gap_after(self, length: float) -> float:
-        return (self.s + length * self.ds) @ (self.z + length * self.dz)
+        return float((self.s + length * self.ds) @ (self.z + length * self.dz))
 
     def advance(self, length: float) -> None:
         self.s, self.z = self.s + length * self.ds, self.z + length * self.dz
