@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import metrics as metrics
 from .backends.base import Backend as Backend
 from .backends.base import Result as Result
 from .backends.ce_backend import CrossEntropyBackend as CrossEntropyBackend
@@ -18,6 +19,7 @@ from .estimators.glm import ChanceGLMClassifier as ChanceGLMClassifier
 from .estimators.glm import ChanceGLMRegressor as ChanceGLMRegressor
 from .estimators.selector import CrossEntropySelector as CrossEntropySelector
 from .estimators.slr import StochasticLogisticRegression as StochasticLogisticRegression
+from .estimators.slr import choose_on_scored_rows as choose_on_scored_rows
 from .estimators.trajectory import loocv_trajectory as loocv_trajectory
 from .families import Binomial as Binomial
 from .families import Family as Family

@@ -104,7 +104,7 @@ def _split(columns: list[Any], places: dict[str, Any], part: Any) -> tuple[Any, 
 
 
 def partitioned_tally(X: Any, by: Any, weights: Any) -> Tally:
-    """The moments of each group of a Dask DataFrame, in one pass. The groups come in the order that pandas sorts them."""
+    """The moments of each group of a Dask DataFrame, in one pass, in the order that pandas sorts the groups."""
     beside = {name: given for name, given in (("by", by), ("weights", weights)) if given is not None}
     rows, _ = Partitions.of_frame(X, beside)
     tally: Tally = rows.total(_tally, list(beside))

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from chanceglm.language.covariance import factor_covariances, group_moments
 from chanceglm.language.expressions import Shape
 from chanceglm.language.inputs import group_codes, matrix, numbers, require, row_weights
+from chanceglm.language.partitions import is_partitioned, partitioned_tally
 from chanceglm.language.random_expressions import RandomOperand, RandomView
 from chanceglm.program import Array
 
@@ -118,20 +119,23 @@ class RandomRows(RandomOperand):
     def fit(cls, X: Any, by: Any = None, weights: Any = None, **law: Any) -> Self:
         """The sample mean and covariance (ddof 1) of X: one random row, or one per group of `by` in sorted order.
 
-        A weight counts as that many copies of its row.
+        A weight counts as that many copies of its row. X may be a Dask DataFrame, with `by` and `weights` as Dask
+        Series or names of its columns; only the groups' moments leave the workers.
         """
-        rows = matrix(X, "X") if sp.issparse(X) else observations(X, "X")
-        count = rows.shape[0]
-        groups, codes = (None, np.zeros(count, dtype=np.intp)) if by is None else group_codes(by, count)
-        counts = None if weights is None else row_weights(weights, count)
-        sizes = np.bincount(codes, counts)
-        if sizes.min() <= 1:
-            where = "X" if groups is None else f"group {groups.tolist()[np.argmin(sizes)]!r} of by"
-            rule = "at least two rows" if weights is None else "weights that count rows and add up to more than 1"
-            raise ValueError(f"a covariance needs {rule}, but {where} has {sizes.min():g}")
-        means, covariances = group_moments(rows.reshape(count, -1), codes, len(sizes), counts, ddof=1)
+        if is_partitioned(X):
+            tally = partitioned_tally(X, by, weights)
+            groups, is_table = None if by is None else tally.labels, X.ndim == 2
+            _require_two_rows(tally.sizes, groups, weights is not None)
+            means, covariances = tally.means, tally.covariances
+        else:
+            rows = matrix(X, "X") if sp.issparse(X) else observations(X, "X")
+            count, is_table = rows.shape[0], rows.ndim == 2
+            groups, codes = (None, np.zeros(count, dtype=np.intp)) if by is None else group_codes(by, count)
+            counts = None if weights is None else row_weights(weights, count)
+            _require_two_rows(sizes := np.bincount(codes, counts), groups, weights is not None)
+            means, covariances = group_moments(rows.reshape(count, -1), codes, len(sizes), counts, ddof=1)
         if groups is None:
-            return cls(means[0].reshape(rows.shape[1:]), cov=covariances[0], **law)
+            return cls(means[0] if is_table else means[0, 0], cov=covariances[0], **law)
         fitted = cls(means, cov=covariances, **law)
         fitted.groups = groups
         return fitted
@@ -170,6 +174,13 @@ def observations(data: Any, name: str) -> Array:
     if rows.ndim not in (1, 2) or not rows.size:
         raise ValueError(f"{name} must be (n,) or (n, d) and not empty, but has shape {rows.shape}")
     return rows
+
+
+def _require_two_rows(sizes: Array, groups: Array | None, is_weighted: bool) -> None:
+    if sizes.min() <= 1:
+        where = "X" if groups is None else f"group {groups.tolist()[np.argmin(sizes)]!r} of by"
+        rule = "weights that count rows and add up to more than 1" if is_weighted else "at least two rows"
+        raise ValueError(f"a covariance needs {rule}, but {where} has {sizes.min():g}")
 
 
 def _with_rows(shape: Shape, spread_rows: int, name: str) -> Shape:

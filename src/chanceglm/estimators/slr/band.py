@@ -19,10 +19,11 @@ from chanceglm.model.solution import Solution
 from chanceglm.program import Array
 
 LABEL_MARGIN = 1e-8  # a mean score that rounds to 0 or 1 would have no finite logit
-TIE_BREAK = 1e-5
+ROUNDING = 1e-12  # a mean this small is what centring a column left of zero
+TIE_BREAK = 1e-5  # the penalty on undecided directions, per group
 NARROWEST = 1e-3  # a floor under the scale of the ratios, for groups with no spread
 SLACK = 1 - 1e-5  # a band whose widest group uses less of it than this does not bind
-LEVEL = 0.855
+LEVEL = 0.855  # any level serves to pose a ratio
 
 
 def multiplier(beta: float) -> float:
@@ -53,7 +54,8 @@ class Band:
 
     def __init__(self, groups: Tally, settings: BandSettings) -> None:
         self.settings, self.sizes = settings, groups.sizes
-        self.means, self.covariances = groups.means[:, :-1], groups.covariances[:, :-1, :-1]
+        self.means = np.where(np.abs(groups.means) > ROUNDING, groups.means, 0.0)[:, :-1]
+        self.covariances = groups.covariances[:, :-1, :-1]
         self.labels = np.clip(groups.means[:, -1], LABEL_MARGIN, 1 - LABEL_MARGIN)
         self.weights = self.sizes / self.sizes.mean() if settings.by_size else None
         #: The narrowest band that admits the first fit.

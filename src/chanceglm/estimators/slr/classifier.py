@@ -61,7 +61,7 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
     n_groups_, alpha_, beta_, ratio_, train_loss_ : what was chosen, and its mean log loss.
     groups_ : each group's size, label, and standard deviation of the logit (`spread`, at most `ratio_`).
     n_merged_ : how many groups of one row were merged into their nearest neighbours.
-    history_ : a row for each band tried.
+    history_ : a row for each band tried, whose coefficients are that row of `coef_path_` and `intercept_path_`.
     problem_, solution_ : the `SLRProblem` in standardised columns with the intercept last, and its verified answer.
     """
 
@@ -116,8 +116,8 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
         w = self.solution_[self.problem_.w]
         self.train_loss_ = float(rows.losses(w[None])[0][0])
         self.groups_ = pd.DataFrame({"size": band.sizes.astype(int), "label": band.labels, "spread": band.spreads(w)})
-        coefficients, intercept = rows.normaliser.in_user_units(w)
-        self.coef_, self.intercept_ = coefficients[None], np.array([intercept])
+        self.coef_, self.intercept_ = rows.normaliser.in_user_units(w[None])
+        self.coef_path_, self.intercept_path_ = rows.normaliser.in_user_units(np.array([r.trial.w for r in records]))
         return self
 
     def decision_function(self, X: Any) -> Any:
@@ -166,7 +166,7 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
         if isinstance(given, str) and given == "auto":
             return list(range(1, min(MOST_GROUPS, rows // 2) + 1))
         counts: list[Any] = list(given) if isinstance(given, Iterable) else [given]
-        if not counts or not all(isinstance(count, Integral) and count >= 1 for count in counts):
+        if not counts or not all(isinstance(count, Integral) for count in counts) or min(counts) < 1:
             raise ValueError(f"n_groups must be 'auto', or one or more whole numbers of at least 1, not {given!r}")
         if max(counts) > rows:
             raise ValueError(f"n_groups must be at most the number of rows ({rows}), but is {max(counts)}")
@@ -176,7 +176,7 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
         for name, options in CHOICES.items():
             if getattr(self, name) not in options:
                 raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {getattr(self, name)!r}")
-        limits = {
+        limits: dict[str, tuple[str, Any, float]] = {
             "alpha": ("None or a positive number", Real, np.inf),
             "beta": ("a probability strictly between 0 and 1", Real, 1),
             "C": ("a positive, finite number", Real, np.inf),

@@ -38,10 +38,10 @@ class Normaliser:
             Z[:, :-1] = (X - self.centres) / self.scales @ self.axes.T
         return Z
 
-    def in_user_units(self, w: Array) -> tuple[Array, float]:
-        """The coefficients and the intercept."""
-        coefficients = (w[:-1] if self.axes is None else w[:-1] @ self.axes) / self.scales
-        return coefficients, float(w[-1] - coefficients @ self.centres)
+    def in_user_units(self, w: Array) -> tuple[Array, Array]:
+        """The coefficients and the intercept of each row of w."""
+        coefficients = (w[:, :-1] if self.axes is None else w[:, :-1] @ self.axes) / self.scales
+        return coefficients, w[:, -1] - coefficients @ self.centres
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from chanceglm.program import Array
 Losses: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 #: The path's first ratios, as multiples of the natural one.
-GRID = (64.0, 8.0, 3.0, 2.0, 1.5, 1.2, 1.0, 0.85, 0.7, 0.55, 0.4)
+GRID = (64.0, 8.0, 3.0, 2.0, 1.5, 1.2, 1.0, 0.85, 0.7, 0.55, 0.4, 0.28, 0.18, 0.1)
 GAIN = 1e-9  # a smaller fall in the loss is not worth a solve
 MOST_ROUNDS = 40
 
@@ -73,9 +73,12 @@ def _promising(nodes: list[Node]) -> Iterator[float]:
             if floor < best.loss - GAIN:
                 yield low.ratio + width * np.clip(falling / (falling - rising), 0.02, 0.98)
                 continue
-        # The path bends where a group starts to bind, and then the chord misleads. Look closer beside the best.
+        # The path bends where a group starts to bind, and then the chord misleads. So look closer beside the best,
+        # and where the ends are further apart (rising - falling, in units of the loss) than they are above the best.
         if width > 2e-3 * high.ratio and (best is low or best is high):
             yield best.ratio + (width if best is low else -width) / 10
+        if width > 2e-2 * high.ratio and min(low.loss, high.loss) - (rising - falling) < best.loss - GAIN:
+            yield np.sqrt(low.ratio * high.ratio)
 
 
 def anneal(
