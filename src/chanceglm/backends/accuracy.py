@@ -11,6 +11,7 @@ from chanceglm.backends.native import NativeBackend
 from chanceglm.program import Array, Program
 from chanceglm.program.optimality import objective_floor, optimality_gap, point_size
 
+MOST_CURVED = 300  # variables up to which a dense Hessian is worth forming to sharpen the gap
 FEASIBILITY = 0.005  # of the tolerance: less than the verifier allows, since one constraint may add up several rows
 
 
@@ -38,12 +39,13 @@ def relative_gap(program: Program, result: Result, tol: float) -> float:
         return np.inf
     value = program.objective(result.x)
     size = objective_size(program, value)
-    return optimality_gap(program, result.x, result.duals, value, tol * size) / size
+    allowed = tol * size if program.size <= MOST_CURVED else 0.0
+    return optimality_gap(program, result.x, result.duals, value, allowed) / size
 
 
 def _matches_native(program: Program, x: Array, tol: float) -> bool:
     """Multipliers can be too rough to prove a good point, and a native solve costs far less than another attempt."""
-    reference = NativeBackend().solve(program, tol=tol, time_limit=None, start=x)
+    reference = NativeBackend().solve(program, tol=tol, time_limit=None, start=None)
     if reference.status != "optimal" or reference.x is None:
         return False
     optimum = program.objective(reference.x)

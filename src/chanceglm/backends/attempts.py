@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chanceglm.backends.accuracy import judged, objective_size, relative_gap, violation
+from chanceglm.backends.accuracy import FEASIBILITY, judged, objective_size, relative_gap, violation
 from chanceglm.backends.base import Result
 from chanceglm.backends.deadline import Deadline
+from chanceglm.backends.recentring import Recentred
 from chanceglm.backends.sequential import solve_sequentially
 from chanceglm.program import Program
 
@@ -30,7 +31,7 @@ class Attempts:
     def _results(self, program: Program, takes_losses: bool) -> Iterator[Result]:
         first = None
         if takes_losses:
-            first = self._run(program, 1e-2, _unit(program))
+            first = judged(program, self.call(program, 1e-2 * self.tol, _unit(program)), self.tol)
             yield first
             if first.status in ("infeasible", "failed") and (alone := self._constraints_alone(program)):
                 yield alone
@@ -43,13 +44,19 @@ class Attempts:
             yield replace(result, method=result.method + after)
             return
         assert first is not None
-        x = np.zeros(program.size) if first.x is None else first.x
-        size = objective_size(program, program.objective(x) - program.constant)
-        for share, unit in ((1e-3, size), (1e-4, _unit(program)), (1e-1, size), (1e-5, size)):
-            yield self._run(program, share, unit)
+        yield from self._refinements(program, first)
 
-    def _run(self, program: Program, share: float, unit: float) -> Result:
-        return judged(program, self.call(program, share * self.tol, unit), self.tol)
+    def _refinements(self, program: Program, first: Result) -> Iterator[Result]:
+        """Solve for the step from the best point so far, in units of its likely length, at other tolerances."""
+        nearest = first
+        for share, is_relative in ((1e-3, True), (1e-3, False), (1e-1, True), (1e-5, True)):
+            x = np.zeros(program.size) if nearest.x is None or nearest.status == "unbounded" else nearest.x
+            size = objective_size(program, program.objective(x))
+            length = min(1.0, np.sqrt(size / program.objective_unit)) if "quadratic" in program.needs else 1.0
+            moved = Recentred(program, x, length)
+            step = self.call(moved.program, share * self.tol, size if is_relative else _unit(moved.program))
+            yield (result := judged(program, moved.restored(step), self.tol))
+            nearest = min(result, nearest, key=lambda found: relative_gap(program, found, self.tol))
 
     def _constraints_alone(self, program: Program) -> Result | None:
         """A certificate of infeasibility, if there is one. Beside a badly scaled objective it could be false."""
@@ -70,7 +77,7 @@ class Attempts:
         best = seen[-1]
         if best.status not in ("optimal", "infeasible", "unbounded"):
             status = "time_limit" if self.deadline.passed else best.status
-            best = min(reversed(seen), key=lambda result: _shortfall(program, result))
+            best = min(reversed(seen), key=lambda result: _shortfall(program, result, self.tol))
             best = replace(best, status=status) if status == "time_limit" else best
         return replace(best, iterations=sum(result.iterations for result in seen))
 
@@ -81,7 +88,8 @@ def _unit(program: Program) -> float:
     return unit / float(np.clip(unit, 1.0, 1e5))
 
 
-def _shortfall(program: Program, result: Result) -> tuple[float, float]:
+def _shortfall(program: Program, result: Result, tol: float) -> tuple[float, float]:
+    """Points rank by their violation, and by their objective among those that the verifier may accept."""
     if result.x is None:
         return np.inf, 0.0
-    return (0.0 if result.status == "feasible" else violation(program, result.x)), program.objective(result.x)
+    return max(violation(program, result.x), 5 * FEASIBILITY * tol), program.objective(result.x)

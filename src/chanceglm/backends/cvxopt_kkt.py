@@ -17,6 +17,7 @@ from chanceglm.backends.native.newton import NewtonSystem
 from chanceglm.program import AffineMap, Array, Duals, Program
 
 MAX_REFINEMENTS = 5
+LEAST_CURVATURE = 1e-15  # so that a column of rounding errors does not pass for data
 
 
 class StandardForm:
@@ -134,7 +135,7 @@ def newton_solver(
     and H is the Hessian with these second derivatives in eta. An error of `noise` in the first row does no harm.
     """
     scaling, system = Scaling(form, given), NewtonSystem(layout, form.program.equalities)
-    system.add_diagonal(form.program.ridge)
+    system.add_diagonal(form.program.ridge + LEAST_CURVATURE)
     for loss, second in zip(form.program.losses, seconds, strict=True):
         system.add_loss(loss, second)
     for rows, weights in scaling.terms():

@@ -110,7 +110,7 @@ class Evaluation:
         return sum(map(AffineMap.adjoint, self.jacobians, split_by_batch(z[1:], self.jacobians)), z[0] * self.gradient)
 
     def local_program(self, z: Array) -> tuple[Program, list[Array]]:
-        """A program with the balls' tangents as its first rows, and second derivatives that give it z'values' Hessian."""
+        """A program that opens with the balls' tangents, and second derivatives that give the Hessian of z'values."""
         rest, balls, factor = self.smooth.rest, self.smooth.balls, z[0] / self.smooth.unit
         squares = list(map(Balls.curvature, balls, split_by_batch(z[1:], balls)))
         tangents = [jacobian.scaled(-np.ones(jacobian.rows)) for jacobian in self.jacobians]

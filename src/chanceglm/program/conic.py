@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
@@ -23,7 +24,9 @@ def conic_problem(program: Program, x: Any, unit: float = 1.0) -> cp.Problem:
     """
     if program.nonconvex:
         raise UnsupportedError(f"Non-convex constraints have no conic form. {program.nonconvex[0].reason}")
-    objective = sum(_loss(loss, x, unit) for loss in program.losses) + _penalty(program, x, unit)
+    # cvxpy numbers variables as they appear. With x last, the solvers find a better elimination order for l1 terms.
+    terms = [*(_loss(loss, x, unit) for loss in program.losses), *_penalties(program, x, unit)]
+    objective = sum(terms) + (program.linear / unit) @ x + program.constant / unit
     inequalities = [_affine(rows, x) >= 0 for rows in program.inequalities]
     equalities = [_affine(rows, x) == 0 for rows in program.equalities]
     definitions: list[Any] = []
@@ -44,13 +47,11 @@ def _affine(rows: AffineMap, x: Any) -> Any:
     return product + rows.offset if rows.offset.any() else product
 
 
-def _penalty(program: Program, x: Any, unit: float) -> Any:
-    total = (program.linear / unit) @ x + program.constant / unit
-    if len(columns := np.flatnonzero(program.ridge)):
-        total += cp.sum_squares(cp.multiply(np.sqrt(program.ridge[columns] / (2 * unit)), _entries(x, columns)))
+def _penalties(program: Program, x: Any, unit: float) -> Iterator[Any]:
     if len(columns := np.flatnonzero(program.l1)):
-        total += (program.l1[columns] / unit) @ cp.abs(_entries(x, columns))
-    return total
+        yield (program.l1[columns] / unit) @ cp.abs(_entries(x, columns))
+    if len(columns := np.flatnonzero(program.ridge)):
+        yield cp.sum_squares(cp.multiply(np.sqrt(program.ridge[columns] / (2 * unit)), _entries(x, columns)))
 
 
 def _loss(loss: Loss, x: Any, unit: float) -> Any:
