@@ -45,7 +45,8 @@ def loss_at_level(cp, w, b, X, S, y, level):
 
 
 def hard_cones(cp, w, b, X, S, y, level, width):
-    return logistic_loss(cp, y, X @ w + b), [row_cones(cp, np.full(len(y), width / ndtri((1 + level) / 2)), S, w)]
+    # Squared, the rows are linear in w^2, which takes one small cone per column in place of a large one per row.
+    return logistic_loss(cp, y, X @ w + b), [(S * (ndtri((1 + level) / 2) / width)) ** 2 @ cp.square(w) <= 1]
 
 
 def hinge(cp, w, b, X, S, y, level):
@@ -134,9 +135,9 @@ class HandCvxpy(Contestant):
 
 
 # How many times the accuracy each solver's tolerances can be, on each model. Too loose a try is retried, off the clock.
-CLARABEL = {"slr": 10, "level": 300, "cones": 30, "hinge": 100, "cap": 0.1, "cvar": 0.01}
-ECOS = {"slr": 0.03, "level": 1000, "cones": 0.1, "hinge": 100, "cap": 0.1, "cvar": 0.03}
-SCS = {"slr": 1, "level": 1000, "cones": 3, "hinge": 30, "cap": 10, "cvar": 10}
+CLARABEL = {"slr": 10, "level": 300, "cones": 3, "hinge": 100, "cap": 1, "cvar": 0.3}
+ECOS = {"slr": 0.03, "level": 1000, "cones": 0.1, "hinge": 100, "cap": 1, "cvar": 1}
+SCS = {"slr": 1, "level": 1000, "cones": 1, "hinge": 30, "cap": 10, "cvar": 10}
 
 contestants = [
     HandCvxpy("clarabel", ("tol_gap_abs", "tol_gap_rel", "tol_feas"), CLARABEL),
