@@ -87,7 +87,7 @@ def memory():
 
 
 def fits():
-    for n, d in ((300, 12), (5000, 20), (100_000, 50)):
+    for n, d in ((300, 12), (20_000, 30), (100_000, 50)):
         X, y, _ = binary(n, d, "overlap")
         w, b = cg.Variable(d), cg.Variable()
         loss = cg.Binomial().loss(y, X @ w + b)
@@ -95,7 +95,7 @@ def fits():
         yield f"ridge logistic, {n} x {d}", cg.Problem(loss + cg.sum_squares(w))
         counts = np.random.default_rng(1).poisson(np.exp(X[:, 0] / 2))
         yield f"Poisson, {n} x {d}", cg.Problem(cg.Poisson().loss(counts, X @ w + b))
-        if n <= 5000:
+        if n <= 20_000:
             x = cg.Normal(X, std=np.random.default_rng(2).uniform(0.05, 0.2, X.shape))
             yield f"logistic at a level, {n} x {d}", cg.Problem(cg.Binomial().loss(y, x @ w + b, level=0.9))
     X, y, _ = classes(20_000, 30, 10, "overlap")

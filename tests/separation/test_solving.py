@@ -225,3 +225,11 @@ def test_sign_constraints_against_a_linear_program_in_any_units(seed):
         np.testing.assert_array_equal(failure(problem).result.separated_rows, rows > 0.5)
     else:
         assert problem.solve().status == "optimal"
+
+
+def test_estimators():
+    with pytest.raises(cg.SeparationError):
+        cg.ChanceGLMClassifier(l2=0).fit(X8, Y8)
+    with pytest.raises(cg.SeparationError):
+        cg.ChanceGLMRegressor(family="poisson").fit(X8, 1 - Y8)
+    assert np.isfinite(cg.ChanceGLMClassifier().fit(X8, Y8).coef_).all()

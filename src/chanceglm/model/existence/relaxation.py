@@ -120,13 +120,20 @@ class Relaxation:
         ]
         at_apex = [np.full(cone.rows, _is_constant(cone.bound)) for cone in cones]
         curved = [c for c in cones if not _is_constant(c.bound) and c.spread.inner.column_counts()[self.live].any()]
-        cuts = [] if x is None else [self._on_core(tangent_rows(cone, x), 1.0) for cone in curved]
+        fit, cuts = None, []
+        if x is not None:
+            fit, linear = x[self.core], Rows.of([*losses, *(part[:2] for part in constraints)], noise)
+            # If the fit is on the wrong side of some rows they may well overlap, and tangents would be wasted.
+            doubtful = curved and not linear.is_too_large and (linear.products(fit) * linear.sides).min(initial=0) < 0
+            if doubtful and not self.loose.any() and not partition_rows(linear, fit=fit).strict.any():
+                return True, None
+            cuts = [self._on_core(tangent_rows(cone, x), 1.0) for cone in curved]
         while len(self.core):
             spreads = [self._on_core(spread_rows(c, m), 0.0) for c, m in zip(cones, at_apex, strict=True) if m.any()]
             rows = Rows.of([*losses, *(part[:2] for part in (*constraints, *spreads, *cuts))], noise)
             if rows.is_too_large:
                 break
-            partition = partition_rows(rows, fit=None if x is None else x[self.core])
+            partition = partition_rows(rows, fit=fit)
             if not partition.strict.any():
                 return not self.loose.any(), None
             strict, before = rows.split(partition.strict), sum(mask.sum() for mask in at_apex)
