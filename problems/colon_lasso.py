@@ -22,7 +22,7 @@ if __name__ == "__main__":
     print(f"One problem, at lam = {problem.lam:.4f}, by search and by an exact solver:")
     for backend in ("ce", "native"):
         solution = problem.solve(backend)
-        w = solution[problem.w]
+        w = solution.coefficients.drop("b")
         kept = w[w.abs() > 1e-5].sort_values(key=abs, ascending=False)
         print(f"{backend:>7}: {solution.status}, objective {solution.objective:.7f}, {len(kept)} genes")
         print(" " * 9 + ", ".join(f"{gene} {value:+.3f}" for gene, value in kept.head(6).items()) + ", ...")

@@ -16,6 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_X_y
 
 from chanceglm.estimators.svm_dual import GrowingKernel, solve_duals
+from chanceglm.language.inputs import matrix
 from chanceglm.program import Array
 
 MAX_ROWS = 5000  # several rows x rows arrays are kept
@@ -32,7 +33,7 @@ def loocv_trajectory(X: Any, y: Any, order: Any = None, C: float = 1.0) -> Array
     accuracies flatter it: `CrossEntropySelector` gives an estimate that does not.
     """
     names = getattr(X, "columns", [])
-    X, y = check_X_y(X, y, accept_sparse="csc", dtype=np.float64, ensure_min_samples=2)
+    X, y = check_X_y(matrix(X, "X"), y, accept_sparse="csc", dtype=np.float64, ensure_min_samples=2)
     check_classification_targets(y)
     check_svm_input(len(y), C)
     classes, labels = np.unique(y, return_inverse=True)
