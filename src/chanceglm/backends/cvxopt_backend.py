@@ -78,9 +78,15 @@ class _Run:
         return replace(result, x=x[: self.given.size], duals=duals)
 
     def _arguments(self) -> dict[str, Any]:
-        form, aim = self.form, self.aim
-        options = {"show_progress": False, "reltol": aim, "feastol": aim, "refinement": 1 if form.program.cones else 0}
-        options["abstol"] = aim * objective_floor(self.program) / self.unit
+        form = self.form
+        gap = self.aim / 10 if self.smooth else self.aim  # cp's points lie further from the optimum at the same gap
+        options = {
+            "show_progress": False,
+            "reltol": gap,
+            "abstol": gap * objective_floor(self.program) / self.unit,
+            "feastol": self.aim,
+            "refinement": 1 if form.program.cones else 0,
+        }
         return {
             "G": _operator(form.product, form.adjoint),
             "h": _column(form.offsets()),

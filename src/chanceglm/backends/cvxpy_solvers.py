@@ -49,7 +49,9 @@ PROFILES = {
         time_setting="time_limit_secs",
         prints_anyway=True,
     ),
-    "OSQP": SolverProfile("osqp", ("eps_abs", "eps_rel"), settings={"max_iter": 100_000}, time_setting="time_limit"),
+    "OSQP": SolverProfile(
+        "osqp", ("eps_abs", "eps_rel"), settings={"max_iter": 100_000}, time_setting="time_limit", prints_anyway=True
+    ),
     "HIGHS": SolverProfile("highspy", time_setting="time_limit"),
     "CVXOPT": SolverProfile(
         "cvxopt", ("reltol", "feastol"), "abstol", settings={"max_iters": 100}, iteration_setting="max_iters"
