@@ -160,3 +160,9 @@ def test_an_absurd_formula_is_refused_before_it_is_expanded(terms):
     wide = pd.DataFrame(np.ones((5, 301))).add_prefix("x")
     with pytest.raises(ValueError, match=r"expands to .* columns.*the limit is 50,000"):
         cg.model_data(f"x0 ~ {terms}", wide)
+
+
+def test_names_with_dots_and_spaces_work_inside_calls(data):
+    renamed = data.rename(columns={"x": "Sepal.Length", "t": "time (s)"})
+    found = cg.model_data("y ~ log(Sepal.Length) + sqrt(`time (s)`)", renamed).X
+    np.testing.assert_array_equal(found, np.column_stack([np.log(data.x), np.sqrt(data.t)]))

@@ -34,6 +34,7 @@ SAME = {
     "cr": CLEAN.replace("\n", "\r"),
     "empty rows": "\n" + CLEAN.replace("\n1", "\n\n  \n,,\n1") + "\n\n",
     "spaces": CLEAN.replace(",", " , "),
+    "quotes after spaces": CLEAN.replace(",town", ', "town"').replace(",place", ', "place"'),
     "letter case": CLEAN.replace("y,dose", "Y,DOSE"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "excel's hint": "sep=;\n" + EUROPEAN,

@@ -18,12 +18,12 @@ EXIT_CODES = (
 )
 # The library's messages name its arguments, as in header_row=3. Here those are options.
 ARGUMENTS = re.compile(
-    r"\b(header_row|encoding|separator|decimal|sheet|na|skip_rows|skip_missing|family|positive|by|offset)=(True|'[^']*'|\d+|)"
+    r"\b(header_row|encoding|separator|decimal|sheet|na|skip_rows|skip_missing|family|positive|by|scale)=(True|'[^']*'|\d+|)"
 )
 PHRASES = {
     "`.limiting_fit`": "`chanceglm separation --limiting-fit`",
     "cg.sum_squares(w)": "`chanceglm fit --l2 1`",
-    "summary(standard_errors=True)": "--bootstrap",
+    "summary(standard_errors=True) bootstraps": "--bootstrap gives",
 }
 
 

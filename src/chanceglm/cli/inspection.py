@@ -78,6 +78,8 @@ def select(
 ) -> None:
     """Select the columns that tell classes apart, such as genes."""
     formula = formula_of(target, formula)
+    if cv == 1:
+        raise ValueError("--cv must be at least 2, or 0 for no estimate")
     with file.opened("Selecting") as table:
         data = cg.model_data(formula, table, skip_missing=skip_missing)
         if data.offset is not None or not data.X.shape[1]:

@@ -175,6 +175,8 @@ def _column_name(node: ast.AST) -> str | None:
     match node:
         case ast.Name(id=name) | ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))], keywords=[]):
             return name
+        case ast.Attribute(value=stem, attr=part) if not (part.startswith("_") or _is_coding(node)):
+            return (stem_name := _column_name(stem)) and f"{stem_name}.{part}"  # Sepal.Length is one name
     return None
 
 

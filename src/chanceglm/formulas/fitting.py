@@ -128,7 +128,10 @@ def _family(family: Family | str | None, found: ModelData) -> Family:
         raise ValueError(f"family must be one of {', '.join(FAMILY_NAMES)}, or a Family, not {family!r}")
     if setting and (name not in ("negative_binomial", "tweedie", "quantile", "huber")):
         raise ValueError(f"the family {name} takes no setting, but is given as {family!r}")
-    return FAMILY_NAMES[name](*([float(setting)] if setting else []))
+    try:
+        return FAMILY_NAMES[name](*([float(setting)] if setting else []))
+    except ValueError as error:
+        raise ValueError(f"family {family!r} has a bad setting: {error}") from None
 
 
 def _checked_targets(family: Family, found: ModelData, positive: Any) -> Any:

@@ -6,7 +6,7 @@ import gzip
 import os
 import re
 import sys
-import warnings
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,7 +25,7 @@ from chanceglm.tables.table import UNNAMED, Table, as_text, listed
 EXCEL, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".zip", ".rds", ".sav", ".dta")
 TOTALS = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
-OPENING = 1 << 22  # characters in which the header and the separator are looked for
+BLOCK = 1 << 22  # bytes parsed at a time, which no row may exceed
 
 
 def read_table(
@@ -59,7 +59,7 @@ def read_table(
         if suffix in EXCEL:
             cells = _sheet(path, sheet, header_row, unwanted, notes)
         else:
-            cells, separator = _delimited(_text(path, encoding, source), separator, header_row, unwanted, source)
+            cells, separator = _delimited(_utf8(path, encoding, source), separator, header_row, unwanted, source)
         cells = _without_blanks(cells, notes)
         _refuse_totals(cells, source)
     if not len(cells):
@@ -102,8 +102,8 @@ def _parquet(path: Path) -> pd.DataFrame:
 def _sheet(
     path: Path, sheet: str | None, header_row: int | None, unwanted: list[int], notes: list[str]
 ) -> pd.DataFrame:
-    with _opened_as(path, "an xlsx workbook") as stream, warnings.catch_warnings(action="ignore"):  # of lost styles
-        sheets = pd.read_excel(stream, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    with _opened_as(path, "an xlsx workbook") as stream:
+        sheets = pd.read_excel(stream, None, header=None, dtype=object, na_filter=False, engine="calamine")
     if sheet is None:
         filled = [name for name, cells in sheets.items() if min(cells.shape) > 1] or list(sheets)[:1]
         if len(filled) > 1:
@@ -121,7 +121,7 @@ def _sheet(
     return body.mask(body == "").infer_objects().set_axis(names, axis=1)
 
 
-def _text(path: Path, encoding: str, source: str) -> str:
+def _utf8(path: Path, encoding: str, source: str) -> bytes:
     if str(path) == "-":
         raw = sys.stdin.buffer.read()
     elif path.suffix.lower() == ".gz":
@@ -132,7 +132,7 @@ def _text(path: Path, encoding: str, source: str) -> str:
         raw = path.read_bytes()
     advice = "Name its encoding: from Excel usually encoding='cp1252', or for Unicode text encoding='utf-16'"
     try:
-        text = raw.decode(encoding)
+        raw = raw if encoding == "utf-8" and raw.isascii() else raw.decode(encoding).encode()
     except LookupError:
         raise ValueError(f"encoding={encoding!r} is not a known encoding") from None
     except UnicodeDecodeError as error:
@@ -140,17 +140,18 @@ def _text(path: Path, encoding: str, source: str) -> str:
         raise ValueError(
             f"{source} is not {encoding}: line {line} has the byte {raw[error.start]:#x}. {advice}"
         ) from None
-    if "\0" in text:
-        raise ValueError(f"{source} is not {encoding} text: it has zero bytes. {advice}")
-    return text.removeprefix("\ufeff")
+    if (zero := raw.find(0)) >= 0:
+        line = raw.count(b"\n", 0, zero) + 1
+        raise ValueError(f"{source} is not {encoding} text: line {line} has a zero byte. {advice}")
+    return raw.removeprefix(BOM_UTF8)
 
 
 def _delimited(
-    text: str, separator: str | None, header_row: int | None, unwanted: list[int], source: str
+    raw: bytes, separator: str | None, header_row: int | None, unwanted: list[int], source: str
 ) -> tuple[pd.DataFrame, str]:
-    if declared := re.match(r"sep=(.)(?=[\r\n])", text):  # Excel's hint
-        separator, text = separator or declared[1], text[declared.end() :]
-    opening = text[:OPENING]
+    if declared := re.match(rb"sep=(.)(?=[\r\n])", raw):  # Excel's hint
+        separator, raw = separator or declared[1].decode(), raw[declared.end() :]
+    opening = raw[:BLOCK].decode(errors="ignore")
     separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
     separator = separator or find_separator(opening, max((header_row or 0) - 1, 0))
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
@@ -165,11 +166,11 @@ def _delimited(
         skipped.append(row.number)
         return "skip"
 
-    keys, raw = list(map(str, range(len(names)))), text.encode()
+    keys = list(map(str, range(len(names))))
     try:
         grid = pyarrow.csv.read_csv(
             pa.BufferReader(raw),
-            pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=min(len(raw) + 1, 1 << 30)),
+            pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=BLOCK),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, ignore_empty_lines=False, newlines_in_values=True, invalid_row_handler=on_ragged
             ),
@@ -177,15 +178,18 @@ def _delimited(
         )
     except pa.ArrowInvalid as error:
         if not ragged:
-            raise ValueError(f"{source} cannot be read as delimited text: {error}") from None
+            raise ValueError(f"{source} cannot be split into rows; is a quote left open? {error}") from None
         raise ValueError(
             f"row {ragged[0].number} of {source}, {ragged[0].text[:60]!r}, has {ragged[0].actual_columns} cells where "
             f"the header has {len(names)}. Correct it; if it is not data, give skip_rows={ragged[0].number}; if cells "
             f"are not separated by {separator!r}, or the names are in another row, give separator= or header_row="
         ) from None
     numbers = np.delete(np.arange(1, len(grid) + len(skipped) + 1), np.array(skipped, dtype=np.intp) - 1)
-    if len(grid) and grid[keys[-1]][-1].as_py().endswith(("\n", "\r")) and not text[-99:].rstrip().endswith('"'):
+    if len(grid) and grid[keys[-1]][-1].as_py().endswith(("\n", "\r")) and not raw[-99:].rstrip().endswith(b'"'):
         raise ValueError(f"row {numbers[-1]} of {source} opens a quote that is never closed")
+    if f'{separator} "' in opening:  # after a space, the parser takes quotes for text
+        grid = pa.table([pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1") for column in grid.columns], keys)
+        names = [re.sub(r'^"(.*)"$', r"\1", name) for name in names]
     cells = grid.to_pandas(types_mapper=pd.ArrowDtype).set_axis(pd.Index(numbers, name="row")).set_axis(names, axis=1)
     cells = cells.iloc[np.searchsorted(numbers, header_row, side="right") :]
     return cells.drop(index=unwanted, errors="ignore") if unwanted else cells, separator

@@ -21,7 +21,7 @@ Kind: TypeAlias = Literal["auto", "label", "number", "text"]
 
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A")
 UNNAMED = "Unnamed: "
-SAMPLE_CELLS = 100_000
+SAMPLE_CELLS = 20_000
 
 
 @dataclass(eq=False, repr=False)
@@ -121,8 +121,8 @@ class Table:
                     )
                 values, kind = None, "label"
             if values is not None and not (kind == "label" and _merges_labels(self._cleaned(text), values)):
-                return self._unless_marked(values.to_numpy(zero_copy_only=False))
-        coded = self._cleaned(text).dictionary_encode()
+                return self._unless_marked(np.asarray(values))
+        coded = self._cleaned(text).combine_chunks().dictionary_encode()
         levels = pa.array([normalize("NFC", level) for level in coded.dictionary.to_pylist()], pa.string())
         levels = levels.dictionary_encode()  # an accent may be one character or two
         labels = pd.Categorical.from_codes(
@@ -202,13 +202,13 @@ class Table:
             )
 
 
-def as_text(cells: pd.Series) -> pa.Array:
+def as_text(cells: pd.Series) -> pa.ChunkedArray:
     """Each cell as text, or null. A whole number has no decimals, whatever type held it."""
     if cells.dtype.kind == "f" or isinstance(cells.dtype, pd.StringDtype | pd.ArrowDtype):
         text = pa.array(cells, from_pandas=True)
     else:
         text = pa.array(cells.astype(str).where(cells.notna(), None), from_pandas=True)
-    return (text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text).cast(pa.string())
+    return (text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text])).cast(pa.string())
 
 
 def listed(items: Any, most: int = 12) -> str:

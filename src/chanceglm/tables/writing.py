@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +18,7 @@ from chanceglm.tables.table import as_text
 FORMATS = (".csv", ".tsv", ".xlsx", ".parquet")
 SHEET_ROWS, SHEET_COLUMNS, CELL_LENGTH = 1_048_575, 16_384, 32_767
 BLOCK = 1 << 16
+FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 CODE = r"^\s*([+-]?0\d|\+|-?\d{16,}\s*$)"  # as a number it would lose a leading zero, a plus or its last digits
 
 
@@ -34,7 +36,7 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], separator: st
             _write_sheet(frame, stream)
         elif suffix == ".parquet":
             mixed = {name: as_text(cells) for name, cells in frame.items() if _is_mixed(cells)}
-            frame.assign(**{name: text.to_numpy(False) for name, text in mixed.items()}).to_parquet(stream, index=False)
+            frame.assign(**{name: np.asarray(text) for name, text in mixed.items()}).to_parquet(stream, index=False)
         else:
             write_delimited(frame, stream, "\t" if suffix == ".tsv" else separator.replace("\t", ","), decimal)
 
@@ -58,30 +60,29 @@ def write_delimited(frame: pd.DataFrame, stream: BinaryIO, separator: str, decim
     stream.write((separator.join(header.to_pylist()) + "\n").encode())
     for first in range(0, len(frame), BLOCK):
         fields = [_fields(cells, separator, decimal) for _, cells in frame.iloc[first : first + BLOCK].items()]
-        stream.write(("\n".join(pc.binary_join_element_wise(*fields, separator).to_pylist()) + "\n").encode())
+        fields[-1] = pc.binary_join_element_wise(fields[-1], "\n", "")
+        lines = pc.binary_join_element_wise(*fields, separator).combine_chunks()
+        stream.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[0].as_buffer())
 
 
-def _fields(cells: pd.Series, separator: str, decimal: str) -> pa.Array:
+def _fields(cells: pd.Series, separator: str, decimal: str) -> pa.ChunkedArray:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     text = as_text(cells).fill_null("")
-    if cells.dtype.kind in "iuf":
-        text = text if decimal == "." else pc.replace_substring(text, ".", decimal)
-        if separator not in f"{decimal}+-":
-            return text
-    elif spelling.plain_numbers(text) is not None and separator not in ".+-":
+    if cells.dtype.kind == "f" and decimal != ".":
+        text = pc.replace_substring(text, ".", decimal)
+    is_numeric = cells.dtype.kind in "iuf" or spelling.plain_numbers(text) is not None
+    if is_numeric and separator not in f"{decimal}.+-":
         return text
-    else:
-        is_number = pc.or_(
-            spelling.are_numbers(trimmed := pc.utf8_trim(text, " "), "."), spelling.are_numbers(trimmed, ",")
-        )
-        is_formula = pc.and_not(pc.match_substring_regex(text, r"^\s*[=+\-@]|^[\t\r]"), is_number)
-        text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
     # Any usual separator is quoted, as a spreadsheet may split on another than ours.
-    others = ";\\t" + "," * (decimal != ",")
-    needs_quotes = pc.or_(pc.match_substring_regex(text, f'["\\r\\n{others}]'), pc.match_substring(text, separator))
-    return pc.if_else(
-        needs_quotes, pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', ""), text
-    )
+    quotable = '["\\r\\n;\\t' + "," * (decimal != ",") + f"\\x{ord(separator):02x}]"
+    if not pc.any(pc.match_substring_regex(text.unique(), f"{FORMULA}|{quotable}")).as_py():
+        return text
+    trimmed = pc.utf8_trim(text, " ")
+    is_number = pc.or_(spelling.are_numbers(trimmed, "."), spelling.are_numbers(trimmed, ","))
+    is_formula = pc.and_not(pc.match_substring_regex(text, FORMULA), is_number)
+    text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, quotable), quoted, text)
 
 
 def _is_mixed(cells: pd.Series) -> bool:
