@@ -26,9 +26,10 @@ def violation(program: Program, x: Array) -> float:
     squares = [rows.row_squares() for rows in (*program.inequalities, *program.equalities)]
     units = [size * np.sqrt(square) for square in squares]
     for cone in program.cones:
-        moving = cone.bound.row_squares()
-        is_constant = (moving == 0) & (cone.bound.offset > 0)
-        units.append(np.where(is_constant, cone.bound.offset, size * np.sqrt(moving + cone.spread.row_squares())))
+        if cone.bound.is_constant:
+            units.append(cone.bound.offset)
+        else:
+            units.append(size * np.sqrt(cone.bound.row_squares() + cone.spread.row_squares()))
     shares = (-slack / np.where(unit > 0, unit, size) for slack, unit in zip(program.slacks(x), units, strict=True))
     return float(np.max([0.0, *(share.max(initial=0.0) for share in shares)]))
 

@@ -22,6 +22,7 @@ from chanceglm.program.optimality import objective_floor
 
 # Any other status is a failure.
 STATUSES: dict[str, Status] = {"optimal": "optimal", "primal infeasible": "infeasible", "dual infeasible": "unbounded"}
+FINEST_AIM = 1e-11  # asked for more, CVXOPT runs on until it breaks down, and gives no point at all
 MAX_EVALUATIONS_PER_STEP = 300  # cp's line search has no limit of its own
 
 
@@ -40,7 +41,7 @@ class CvxoptBackend(Backend):
         deadline = Deadline(time_limit)
 
         def call(part: Program, aim: float, unit: float) -> Result:
-            return _Run(part, aim, unit, deadline, self.options).result()
+            return _Run(part, max(aim, FINEST_AIM), unit, deadline, self.options).result()
 
         has_domain = any(np.isfinite(loss.function.domain).any() for loss in program.losses)  # cp must start inside it
         return Attempts(call, tol, deadline).solve(program, takes_losses=not has_domain)

@@ -14,6 +14,8 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from chanceglm.backends.attempts import Attempts
 from chanceglm.backends.base import CONVEX, Backend, Result, Status
 from chanceglm.backends.cvxpy_solvers import BY_OWN_NAME, PROFILES, SolverProfile
@@ -91,7 +93,7 @@ class CvxpyBackend(Backend):
         if solution.status not in cp.settings.SOLUTION_PRESENT:
             return result
         problem.unpack(solution)
-        return replace(result, x=x.value, duals=read_duals(program, problem, unit))
+        return replace(result, x=np.asarray(x.value), duals=read_duals(program, problem, unit))
 
     def _run_until(self, deadline: Deadline, run: Callable[..., Any], options: dict[str, Any]) -> tuple[Any, bool]:
         """The solution, and whether time ran out. A solver with no clock is timed on a few iterations first."""

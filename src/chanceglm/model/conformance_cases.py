@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,7 +46,7 @@ def _program(linear: list[float], **parts: Any) -> Program:
     return replace(Program.minimising(np.array(linear, dtype=float)), **parts)
 
 
-def _loss(function: Any, y: list[float], weights: list[float], *designs: Any) -> tuple[Loss]:
+def _loss(function: Any, y: Sequence[float], weights: Sequence[float], *designs: Any) -> tuple[Loss]:
     return (Loss(function, np.array(y, dtype=float), np.array(weights, dtype=float), tuple(map(_rows, designs))),)
 
 
