@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 import chanceglm as cg
 
 COLON = runpy.run_path(str(Path(__file__).resolve().parents[1] / "problems" / "colon_lasso.py"))
+TEXTBOOK_BEST = 18.63  # the least that another run of the textbook sampler has reached; the race goes at least this far
 
 
 def timed(function, *arguments, **options):
@@ -68,7 +69,7 @@ def report_race(X, y):
         return timed(cg.cross_entropy, loss, np.zeros(len(weights)), l1=weights, vectorized=True, **options)
 
     textbook, slow = search(sigma=0.1, seed=0, sampler="gaussian", maxiter=500)
-    races = [search(sigma=0.1, seed=seed, target=textbook.fun) for seed in range(5)]
+    races = [search(sigma=0.1, seed=seed, target=min(textbook.fun, TEXTBOOK_BEST)) for seed in range(5)]
     sparse, fast = max(races, key=lambda race: race[1])
     print_head("colon, sampler", "objective", "non-zeros", "points", "seconds", "times sooner")
     for name, result, seconds in (("textbook, 500 x 1000", textbook, slow), ("sparse, slowest of 5", sparse, fast)):

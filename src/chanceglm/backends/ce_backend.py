@@ -51,7 +51,7 @@ class CrossEntropyBackend(Backend):
         deadline = time.perf_counter() + (np.inf if time_limit is None else time_limit)
         rng, x = np.random.default_rng(self.seed), np.zeros(program.size) if start is None else start
         generations, samples, best = 0, 0, (np.inf, np.inf)
-        # A distribution can collapse short of the optimum, so search afresh from its best point until that gains nothing.
+        # A distribution can collapse short of the optimum, so search afresh from the best point while that helps.
         for _ in range(self.restarts + 1):
             landscape = Landscape(program, x)
             stopping = Stopping(

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+
+from chanceglm.plots.canvas import axes
 
 
 def plot_convergence(
@@ -25,7 +26,7 @@ def plot_convergence(
     titles = {"nfev": "Points evaluated", "nit": "Generation", "seconds": "Seconds"}
     if against not in titles:
         raise ValueError(f"against must be 'nfev', 'nit' or 'seconds', not {against!r}")
-    ax = plt.subplots(layout="constrained")[1] if ax is None else ax
+    ax = axes(ax)
     history = result.history[result.history["violation"] == 0]
     ax.plot(history[against], history["fun"] - (optimum or 0.0), drawstyle="steps-post", label=label)
     ax.set(xlabel=titles[against], ylabel="Best value" if optimum is None else "Best value less the optimum")
@@ -44,7 +45,7 @@ def plot_trajectory(accuracies: Any, *, label: str | None = None, ax: Axes | Non
     values = np.asarray(accuracies, dtype=float)
     if values.ndim != 1 or not len(values):
         raise ValueError(f"accuracies must be one non-empty trajectory, but has shape {values.shape}")
-    ax = plt.subplots(layout="constrained")[1] if ax is None else ax
+    ax = axes(ax)
     best = int(np.argmax(values))
     (line,) = ax.plot(np.arange(1, len(values) + 1), values, marker="." if len(values) <= 60 else "", label=label)
     summary = f"best: {values[best]:.4f} with {best + 1}"
