@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -121,7 +122,11 @@ def test_predict_gives_the_fitted_models_predictions(run, command, fit):
     assert "bs(time, df=4)[1]" in run(command, file, "-f", formula, "--save", "m.json")
     expected = fit(formula, file).predictions(file)
     np.testing.assert_allclose(run("predict", "m.json", file, "--json")["score"], expected["score"], atol=1e-12)
-    for name, read in {"p.csv": pd.read_csv, "p.xlsx": pd.read_excel, "p.parquet": pd.read_parquet}.items():
+    for name, read in {
+        "p.csv": pd.read_csv,
+        "p.xlsx": partial(pd.read_excel, engine="openpyxl"),
+        "p.parquet": pd.read_parquet,
+    }.items():
         run("predict", "m.json", file, "-o", name)
         np.testing.assert_allclose(read(name), np.hstack([pd.read_csv(file), expected]), atol=1e-12)
 

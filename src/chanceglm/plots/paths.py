@@ -67,7 +67,7 @@ def plot_loss(
     (line,) = ax.plot(x, objectives, marker="." if len(x) <= 30 else "", label=label and literal(label))
     if unconstrained is not None:
         ax.axhline(unconstrained, color="0.4", linestyle="--", linewidth=1.0, label="unconstrained")
-    if failed := [value for value, _ in path.failures if isinstance(value, Real)]:
+    if failed := [float(value) for value, _ in path.failures if isinstance(value, Real)]:
         style: dict[str, Any] = {"color": line.get_color(), "transform": ax.get_xaxis_transform(), "label": "no answer"}
         ax.plot(failed, np.full(len(failed), 0.03), "x", **style)
     ax.set_ylabel("Objective")

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from warnings import catch_warnings
 
 import numpy as np
 import pandas as pd
@@ -102,7 +103,7 @@ def _parquet(path: Path) -> pd.DataFrame:
 def _sheet(
     path: Path, sheet: str | None, header_row: int | None, unwanted: list[int], notes: list[str]
 ) -> pd.DataFrame:
-    with _opened_as(path, "an xlsx workbook") as stream:
+    with _opened_as(path, "an xlsx workbook") as stream, catch_warnings(action="ignore", category=DeprecationWarning):
         sheets = pd.read_excel(stream, None, header=None, dtype=object, na_filter=False, engine="calamine")
     if sheet is None:
         filled = [name for name, cells in sheets.items() if min(cells.shape) > 1] or list(sheets)[:1]
