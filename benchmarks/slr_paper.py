@@ -31,6 +31,7 @@ from chanceglm.metrics import binary_metrics
 PAPER, UNTOUCHED = "paper's protocol", "untouched rows"
 DATA = {"heart_failure": ("DEATH_EVENT", 0.3), "rice": ("Class", 0.25)}
 GROUPINGS = {"SLR-K": "kmeans", "SLR-Q": "quantile"}
+USUAL_BAND = {"alpha": 4.5, "beta": 0.855}  # three of the four that the paper reports
 SETTINGS = ["n_groups", "alpha", "beta"]
 BASELINES = {
     "LR": LogisticRegression(),
@@ -66,17 +67,15 @@ def split(data, seed):
     return train_test_split(table.drop(columns=target), table[target], test_size=share, random_state=seed)
 
 
-def paper_choice(model, rows, seed, options):
-    """At the band that the paper reports for this model and data, or else by its annealing."""
+def paper_choice(model, rows, seed, options, band=USUAL_BAND):
     X, X_test, y, y_test = rows
-    band = PUBLISHED[4 if y.name == "DEATH_EVENT" else 5].loc[model, ["alpha", "beta"]].to_dict()
     search = {"search": "annealing"} if options.annealing else band
     estimator = cg.StochasticLogisticRegression(options.counts, grouping=GROUPINGS[model], random_state=seed, **search)
     return cg.choose_on_scored_rows(estimator, X, y, X_test, y_test)
 
 
-def fits(names, rows, seed, options):
-    """(name, source, fitted model, its predictions for the test rows)."""
+def fits(names, rows, seed, options, published=None):
+    """(name, source, fitted model, its predictions for the test rows), at the bands of a `published` table if given."""
     for name in names:
         model, _, variant = name.partition(", ")
         X, X_test, y = COLUMNS[variant](rows[0]), COLUMNS[variant](rows[1]), rows[2]
@@ -84,7 +83,8 @@ def fits(names, rows, seed, options):
             found = {UNTOUCHED: make_pipeline(StandardScaler(), clone(BASELINES[model])).fit(X, y)}
         else:
             sound = cg.StochasticLogisticRegression(options.counts, grouping=GROUPINGS[model], random_state=seed)
-            found = {} if variant else {PAPER: paper_choice(model, rows, seed, options).model}
+            band = USUAL_BAND if published is None else published.loc[model, ["alpha", "beta"]].to_dict()
+            found = {} if variant else {PAPER: paper_choice(model, rows, seed, options, band).model}
             found[UNTOUCHED] = sound.fit(X, y)
         for source, fitted in found.items():
             yield name, source, fitted, fitted.predict(X_test)
@@ -106,12 +106,12 @@ def repeated_splits(data, names, splits, options):
     return grouped.mean(), grouped.sem()
 
 
-def single_split(data, names, options):
+def single_split(data, published, options):
     """The settings and scores, and the scores' standard errors."""
     rows, values, errors = split(data, 0), {}, {}
     y = rows[3].to_numpy()
     draws = np.random.default_rng(0).integers(len(y), size=(options.resamples, len(y)))
-    for name, source, fitted, predicted in fits(names, rows, 0, options):
+    for name, source, fitted, predicted in fits(published.index, rows, 0, options, published):
         settings = {setting: getattr(fitted, f"{setting}_", np.nan) for setting in SETTINGS}
         values[name, source] = settings | binary_metrics(y, predicted).to_dict()
         truth, called = y == fitted.classes_[1], predicted == fitted.classes_[1]
@@ -174,7 +174,7 @@ def main():
         if number in splits:
             table = beside_published(number, *repeated_splits(data, names, splits[number], options))
         else:
-            table = beside_published(number, *single_split(data, names, options))
+            table = beside_published(number, *single_split(data, PUBLISHED[number], options))
         heading = f"Table {number}. {NOTES[number].format(splits.get(number))}"
         table.to_csv(options.folder / f"table_{number}.csv")
         page = f"{heading}\n{LEGEND}\n{as_markdown(table, PUBLISHED[number].columns)}\n"

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
 from scipy.special import logit, ndtri
 
 from chanceglm.backends.base import Backend
+from chanceglm.estimators.slr.resolver import Resolver
 from chanceglm.formulations.slr import SLRProblem
 from chanceglm.language.convex import sum_squares
 from chanceglm.language.expressions import Variable
@@ -64,6 +68,7 @@ class Band:
         self.free: Array | None = None
         self.free_ratio = np.inf
         self.solved: dict[float, Array] = {}
+        self.resolver: Resolver | None = None
 
         # In the coordinates u = R (w - first fit), distance is the rise in the first fit's objective.
         left, values, right = np.linalg.svd(self.means @ settings.inverse_root)
@@ -82,8 +87,10 @@ class Band:
         if self.free is not None and ratio >= self.free_ratio:
             return self.free
         if ratio not in self.solved:
-            problem, solution = self.solve(ratio * multiplier(LEVEL), LEVEL, self._start(ratio))
-            w = solution[problem.w]
+            start = self._start(ratio)
+            if (w := None if self.resolver is None else self.resolver.optimum(ratio, start)) is None:
+                problem, solution = self.solve(ratio * multiplier(LEVEL), LEVEL, start)
+                w, self.resolver = solution[problem.w], Resolver.of(solution, problem.w, ratio)
             if self.free is None and self.spreads(w).max() < SLACK * ratio:
                 self._keep_free(w)
             else:
@@ -109,13 +116,18 @@ class Band:
         return TIE_BREAK * len(self.labels) * sum_squares(offsets)
 
     def _start(self, ratio: float) -> Array:
-        """Between the solutions on either side; or else the nearest one, shrunk into the band."""
-        below = max((known for known in self.solved if known <= ratio), default=None)
-        above = min((known for known in self.solved if known > ratio), default=None)
-        if below is not None:
-            share = 0.0 if above is None else (ratio - below) / (above - below)
-            return self.solved[below] + share * (self.solved[below if above is None else above] - self.solved[below])
-        known, w = (self.natural_ratio, self.settings.first_fit) if above is None else (above, self.solved[above])
-        if above is not None and above > 2 * self.natural_ratio:
-            known, w = self.natural_ratio, self.settings.first_fit
-        return np.append(w[:-1] * min(1.0, ratio / known), w[-1])
+        """On the curve through the nearest solutions, if they lie on both sides; or else one shrunk into the band."""
+        known = sorted(self.solved)
+        above = bisect(known, ratio)
+        if 0 < above < len(known):
+            near = known[max(above - 2, 0) : above + 2]
+            if min(b - a for a, b in pairwise(near)) < (near[-1] - near[0]) / 200:  # too uneven for a polynomial
+                near = known[above - 1 : above + 1]
+            shares = [prod((ratio - other) / (own - other) for other in near if other != own) for own in near]
+            return np.array(shares) @ [self.solved[own] for own in near]
+        nearest = known[min(above, len(known) - 1)] if known else np.inf
+        if nearest > max(ratio, 2 * self.natural_ratio):
+            nearest, w = self.natural_ratio, self.settings.first_fit
+        else:
+            w = self.solved[nearest]
+        return np.append(w[:-1] * (ratio / max(ratio, nearest)), w[-1])

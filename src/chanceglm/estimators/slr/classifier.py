@@ -114,7 +114,8 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
         self.ratio_, self.n_merged_, self.history_ = self.alpha_ / multiplier(self.beta_), best.merged, history(records)
         self.problem_, self.solution_ = band.solve(self.alpha_, self.beta_, best.trial.w)
         w = self.solution_[self.problem_.w]
-        self.train_loss_ = float(rows.losses(w[None])[0][0])
+        is_same = np.abs(w - best.trial.w).max() < 1e-12
+        self.train_loss_ = float(best.trial.loss if is_same else rows.losses(w[None])[0][0])
         self.groups_ = pd.DataFrame({"size": band.sizes.astype(int), "label": band.labels, "spread": band.spreads(w)})
         self.coef_, self.intercept_ = rows.normaliser.in_user_units(w[None])
         self.coef_path_, self.intercept_path_ = rows.normaliser.in_user_units(np.array([r.trial.w for r in records]))

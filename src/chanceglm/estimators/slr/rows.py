@@ -14,7 +14,7 @@ from chanceglm.language.pooling import Tally
 from chanceglm.program import Array
 from chanceglm.program.limits import require_memory
 
-CHUNK = 8192  # rows at a time, so that temporaries stay in the cache
+CHUNK = 15_000  # entries at a time, so that temporaries stay in the cache and on the heap
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,10 +111,15 @@ def _normalised(X: Array, y: Array, normaliser: Normaliser) -> tuple[Array, Arra
     return normaliser.design(X), y
 
 
+def _chunks(rows: int, width: int) -> list[slice]:
+    step = max(CHUNK // width, 256)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
 def _loss_sums(Z: Array, y: Array, coefficients: Array) -> Array:
     sums = np.zeros((len(coefficients), 1 + Z.shape[1]))
-    for k in range(0, len(Z), CHUNK):
-        rows, labels = Z[k : k + CHUNK], y[k : k + CHUNK]
+    for chunk in _chunks(len(Z), len(coefficients)):
+        rows, labels = Z[chunk], y[chunk]
         eta = coefficients @ rows.T
         tail = np.exp(-np.abs(eta))  # log(1 + e^eta) = max(eta, 0) + log(1 + tail)
         sums[:, 0] += (np.maximum(eta, 0.0) - labels * eta + np.log1p(tail)).sum(axis=1)
@@ -125,8 +130,8 @@ def _loss_sums(Z: Array, y: Array, coefficients: Array) -> Array:
 def _newton_sums(Z: Array, y: Array, w: Array) -> Array:
     """The loss, its gradient and its Hessian, end to end."""
     hessian = np.zeros((len(w), len(w)))
-    for k in range(0, len(Z), CHUNK):
-        scores = expit(Z[k : k + CHUNK] @ w)
-        weighted = Z[k : k + CHUNK] * np.sqrt(scores * (1 - scores))[:, None]
+    for chunk in _chunks(*Z.shape):
+        scores = expit(Z[chunk] @ w)
+        weighted = Z[chunk] * np.sqrt(scores * (1 - scores))[:, None]
         hessian += weighted.T @ weighted
     return np.concatenate([_loss_sums(Z, y, w[None])[0], hessian.ravel()])
