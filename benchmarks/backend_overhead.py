@@ -1,7 +1,7 @@
 """Each backend through us, against the same solver called by hand, as a Markdown table. The target is at most 1.2x.
 
-Both sides go from arrays to an answer; ours includes the verifier. The hand-written side is timed twice: at
-1e-8, about what we ask of the solver, and at the loosest power of ten whose answer passes the verifier at 1e-6, which is
+Both sides go from arrays to an answer; ours includes the verifier. The hand-written side is timed twice: at 1e-8,
+about what we ask of the solver, and at the loosest power of ten whose answer passes the verifier at 1e-6, which is
 found off the clock. Times are the least CPU seconds of the repeats, on one thread. Arguments select rows by name.
 """
 
@@ -25,11 +25,11 @@ SOLVERS = Path(__file__).resolve().parents[1] / "solvers"
 HAND_CVXPY = runpy.run_path(str(SOLVERS / "hand_cvxpy.py"))
 HAND_SMOOTH = runpy.run_path(str(SOLVERS / "hand_smooth.py"))
 TOLERANCE, OUR_SOLVER_TOLERANCE, REPEATS = 1e-6, 1e-8, 3
-CONIC_CASES = [("slr", 200, 30), ("level", 1200, 12), ("cones", 1000, 12), ("hinge", 1500, 15), ("poisson", 2500, 15)]
+CONIC_CASES = [("slr", 200, 30), ("level", 1200, 12), ("cones", 1600, 12), ("hinge", 1500, 15), ("poisson", 2500, 15)]
 CASES = {
     "clarabel": [*CONIC_CASES, ("lasso", 60, 1200)],
     "ecos": [*CONIC_CASES, ("lasso", 60, 1200)],
-    "scs": [("slr", 150, 25), ("cones", 400, 8), ("hinge", 800, 10), ("poisson", 2500, 15), ("lasso", 60, 600)],
+    "scs": [("slr", 150, 25), ("cones", 600, 8), ("hinge", 800, 10), ("poisson", 2500, 15), ("lasso", 60, 600)],
     "cvxopt": [("slr", 2000, 50), ("hinge", 300, 10), ("logistic", 60_000, 30)],
 }
 

@@ -13,14 +13,15 @@ import numpy as np
 from chanceglm.backends.batches import split_by_batch
 from chanceglm.backends.sequential import pivoted_cholesky
 from chanceglm.program import AffineMap, Array, ConeBatch, DenseSpread, Duals, Loss, Program, Squares
+from chanceglm.program.balls import are_balls, ball_duals
 
 
 class Balls:
     """Cones |v_i(x)| <= r_i, for constants r_i > 0, as |v_i(x)|^2 / r_i^2 - 1 <= 0."""
 
     def __init__(self, cones: ConeBatch) -> None:
-        self.rows, self.radii = cones.rows, cones.bound.offset
-        self.spread = cones.spread.scaled(1 / self.radii)
+        self.cones, self.rows = cones, cones.rows
+        self.spread = cones.spread.scaled(1 / cones.bound.offset)
         self.grams = None
         if isinstance(self.spread, DenseSpread) and 2 * self.spread.width > self.spread.inner.rows:
             # With F'F at hand, a Hessian costs one pass over the data and not one for each column.
@@ -45,18 +46,13 @@ class Balls:
             rows, weights = self.spread.inner.combined(root), np.ones(len(root))
         return Loss(Squares(), np.zeros(rows.rows), weights, (rows,))
 
-    def cone_duals(self, x: Array, z: Array) -> tuple[Array, Array]:
-        """The multipliers of the cones that have the same gradient as z'rows."""
-        vectors = self.spread.vectors(x) * (-2.0 * z / self.radii)[:, None]
-        return np.linalg.norm(vectors, axis=1), vectors
-
 
 class SmoothPart:
     """A program split into smooth functions and `rest`, which keeps the linear rows and the other cones."""
 
     def __init__(self, program: Program, unit: float) -> None:
         self.program, self.unit = program, unit
-        self.is_ball = [cone.bound.is_constant and cone.bound.offset.min() > 0 for cone in program.cones]
+        self.is_ball = list(map(are_balls, program.cones))
         pairs = list(zip(program.cones, self.is_ball, strict=True))
         self.balls = [Balls(cone) for cone, is_ball in pairs if is_ball]
         self.rest = replace(program, cones=tuple(cone for cone, is_ball in pairs if not is_ball))
@@ -77,7 +73,8 @@ class SmoothPart:
 
     def duals(self, x: Array, z: Array, others: Duals) -> Duals:
         """All the multipliers, given those of the balls' rows and those of `rest`."""
-        of_balls = map(Balls.cone_duals, self.balls, [x] * len(self.balls), split_by_batch(z, self.balls))
+        parts = zip(self.balls, split_by_batch(z, self.balls), strict=True)
+        of_balls = (ball_duals(balls.cones, x, part) for balls, part in parts)
         of_rest = zip(others.cones, others.cone_vectors or (), strict=True)
         pairs = [next(of_balls) if is_ball else next(of_rest) for is_ball in self.is_ball]
         return replace(others, cones=tuple(z0 for z0, _ in pairs), cone_vectors=tuple(z1 for _, z1 in pairs))

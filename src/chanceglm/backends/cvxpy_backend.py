@@ -93,7 +93,8 @@ class CvxpyBackend(Backend):
         if solution.status not in cp.settings.SOLUTION_PRESENT:
             return result
         problem.unpack(solution)
-        return replace(result, x=np.asarray(x.value), duals=read_duals(program, problem, unit))
+        point = np.asarray(x.value)
+        return replace(result, x=point, duals=read_duals(program, problem, point, unit))
 
     def _run_until(self, deadline: Deadline, run: Callable[..., Any], options: dict[str, Any]) -> tuple[Any, bool]:
         """The solution, and whether time ran out. A solver with no clock is timed on a few iterations first."""

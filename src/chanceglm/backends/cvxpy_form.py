@@ -8,7 +8,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from chanceglm.program import Duals, Loss, Program
+from chanceglm.program import Array, ConeBatch, Duals, Loss, Program
+from chanceglm.program.balls import ball_duals
 from chanceglm.program.conic import conic_problem
 
 
@@ -25,7 +26,7 @@ def has_exact_form(loss: Loss) -> bool:
     return loss.is_quadratic or loss.function.cvxpy_form(cp, loss.y, cp.Variable(shape)) is not None
 
 
-def read_duals(program: Program, solved: cp.Problem, unit: float) -> Duals | None:
+def read_duals(program: Program, solved: cp.Problem, x: Array, unit: float) -> Duals | None:
     """The multipliers of a solved `conic_problem`, if it has them. cvxpy signs those of equalities the other way."""
     if any(part.value is None for rows in solved.constraints for part in rows.dual_variables):
         return None
@@ -33,9 +34,17 @@ def read_duals(program: Program, solved: cp.Problem, unit: float) -> Duals | Non
     inequalities, equalities, cones = (
         list(islice(constraints, len(batches))) for batches in (program.inequalities, program.equalities, program.cones)
     )
+    pairs = [_cone_duals(batch, rows, x) for batch, rows in zip(program.cones, cones, strict=True)]
     return Duals(
         tuple(unit * np.ravel(rows.dual_value) for rows in inequalities),
         tuple(-unit * np.ravel(rows.dual_value) for rows in equalities),
-        tuple(unit * np.ravel(cone.dual_value[0]) for cone in cones),
-        tuple(unit * np.reshape(cone.dual_value[1], cone.args[1].shape) for cone in cones),
+        tuple(unit * z0 for z0, _ in pairs),
+        tuple(unit * z1 for _, z1 in pairs),
     )
+
+
+def _cone_duals(batch: ConeBatch, constraint: Any, x: Array) -> tuple[Array, Array]:
+    if not isinstance(constraint, cp.SOC):
+        return ball_duals(batch, x, np.ravel(constraint.dual_value))
+    z0, z1 = constraint.dual_value
+    return np.ravel(z0), np.reshape(z1, (batch.rows, batch.spread.width))

@@ -96,9 +96,13 @@ def cone_cases() -> list[Case]:
         StackedSpread(2, _rows(turned.reshape(4, 2))),
     ]
     bound = _rows(np.zeros((2, 2)), 1.0)
+    nested = ConeBatch(
+        _rows(np.zeros((6, 2)), np.arange(1, 7)), DiagonalSpread(np.tile([3.0, 4.0], (6, 1)), _rows(np.eye(2)))
+    )
     funnel = (ConeBatch(_rows([[0, 0, 1]]), StackedSpread(2, _rows(np.eye(3)[:2], [-1, -2]))),)  # apex at (1, 2, 0)
     return [
         *(Case(f"{s.structure} cones", _program([9, 16], cones=(ConeBatch(bound, s),)), -5.0) for s in spreads),
+        Case("more cones than variables", _program([9, 16], cones=(nested,)), -5.0),
         Case("apex of a cone", _program([0.3, 0.4, 1], cones=funnel), 1.1),
         Case("infeasible cone", _program([1, 1], cones=_ball(1), inequalities=(_rows([[1, 1]], -2),)), np.inf),
         Case("unbounded cone", _program([2, 0, 1], cones=funnel), -np.inf),

@@ -10,7 +10,8 @@ import numpy as np
 
 from chanceglm.errors import UnsupportedError
 from chanceglm.program.affine import AffineMap, Array
-from chanceglm.program.cones import ConeBatch, DiagonalSpread
+from chanceglm.program.balls import are_balls
+from chanceglm.program.cones import ConeBatch, DiagonalSpread, reciprocal
 from chanceglm.program.losses import Loss
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def conic_problem(program: Program, x: Any, unit: float = 1.0) -> cp.Problem:
     """The program in the vector expression `x`, with its objective divided by `unit`.
 
-    The constraints open with one for each batch: inequalities, then equalities, then cones.
+    The constraints open with one for each batch: inequalities, then equalities, then cones or squared balls.
     """
     if program.nonconvex:
         raise UnsupportedError(f"Non-convex constraints have no conic form. {program.nonconvex[0].reason}")
@@ -72,7 +73,14 @@ def _loss(loss: Loss, x: Any, unit: float) -> Any:
 
 def _cones(batch: ConeBatch, x: Any, definitions: list[Any]) -> Any:
     spread = batch.spread
-    if isinstance(spread, DiagonalSpread) and spread.inner.column_counts().sum() > 2 * spread.width < spread.rows:
+    is_tall = spread.rows > 2 * spread.width
+    if isinstance(spread, DiagonalSpread) and is_tall and are_balls(batch):
+        # Squared, the rows are linear in inner(x)^2: one small cone for each column, not a large one for each row.
+        shares = spread.squares / batch.bound.offset[:, None] ** 2
+        largest = shares.max(axis=0)
+        squares = cp.square(_affine(spread.inner.scaled(np.sqrt(largest)), x))  # each is at most 1
+        return (shares * reciprocal(largest)) @ squares <= 1
+    if isinstance(spread, DiagonalSpread) and is_tall and spread.inner.column_counts().sum() > 2 * spread.width:
         # Name the shared vector once, so that each entry of each cone holds one variable.
         shared = cp.Variable(spread.width)
         definitions.append(shared == _affine(spread.inner, x))
