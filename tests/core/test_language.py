@@ -165,6 +165,8 @@ def test_bad_input_is_named(message):
 
 
 def test_a_dense_form_that_cannot_fit_is_refused_with_its_size():
+    with pytest.raises(ValueError, match=r"a variable of shape .* would take about [\d,.]+ GB"):
+        cg.Variable(10**12)
     w = cg.Variable(200_000)
     with pytest.raises(ValueError, match=r"would take about [\d,.]+ GB"):
         cg.Problem(

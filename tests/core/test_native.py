@@ -106,6 +106,14 @@ def test_tall_and_wide_ridge_fits_match_scikit_learn(rows, columns):
     assert_allclose(solution[w], LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y).coef_[0], atol=1e-5)
 
 
+def test_a_wide_sparse_ridge_fit_matches_scikit_learn():
+    X = sp.random_array((3000, 4000), density=0.003, format="csr", rng=0)
+    y, w, b = 1.0 * (X @ np.cos(np.arange(4000)) > 0), cg.Variable(4000), cg.Variable()
+    solution = cg.Problem(cg.Binomial().loss(y, X @ w + b) + 0.5 * cg.sum_squares(w)).solve()
+    assert solution.status == "optimal"
+    assert_allclose(solution[w], LogisticRegression(solver="newton-cg", tol=1e-10).fit(X, y).coef_[0], atol=1e-4)
+
+
 @pytest.mark.parametrize("family", ["logistic", "hinge"])
 @pytest.mark.parametrize("layout", ["wide", "sparse", "very sparse"])
 def test_l1_fits_with_a_chance_constraint_match_clarabel(family, layout):

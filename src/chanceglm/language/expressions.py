@@ -15,6 +15,7 @@ from chanceglm.language.blocks import Block, Pick, Product, is_increasing
 from chanceglm.language.inputs import matrix, numbers
 from chanceglm.language.operand import Operand
 from chanceglm.program import Array
+from chanceglm.program.limits import require_memory
 
 Shape: TypeAlias = tuple[int, ...]
 #: Each variable's entries in row-major order, by its key.
@@ -199,6 +200,7 @@ class Variable(Expression):
             sizes = (len(labels),)
         if len(sizes) > 2 or min(sizes, default=1) < 1:
             raise ValueError(f"shape must have at most two axes, each of length 1 or more, but is {sizes}")
+        require_memory(64.0 * math.prod(sizes), f"a variable of shape {sizes}")
         super().__init__(sizes, (), np.zeros(math.prod(sizes)))
         self.key = uuid.uuid4().int  # the same after pickling, and never the same in another process
         self.name = f"var_{self.key % 0x10000:04x}" if name is None else str(name)

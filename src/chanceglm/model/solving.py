@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from chanceglm.backends.base import Backend, Result
+from chanceglm.backends.base import CONVEX, Backend, Result
 from chanceglm.backends.registry import get_backend, require_support
 from chanceglm.compiler import Compiled
 from chanceglm.errors import AccuracyWarning, SolveError, TimeLimitError
@@ -24,6 +24,8 @@ from chanceglm.program import Duals
 
 if TYPE_CHECKING:
     from chanceglm.model.problem import Problem
+
+MANY_EQUALITIES = 500  # the native solver holds equalities dense
 
 
 def solve_problem(
@@ -86,8 +88,11 @@ def solve_problem(
 
 
 def _automatic(problem: Problem) -> str:
+    program = problem.compiled.program
+    if sum(rows.rows for rows in program.equalities) > MANY_EQUALITIES and program.needs <= CONVEX:
+        return "clarabel" if program.needs else "linprog"
     is_glm = any(isinstance(atom, LossTerm) for _, atom in problem.objective.atoms)
-    return "native" if is_glm or problem.compiled.program.needs else "linprog"
+    return "native" if is_glm or program.needs else "linprog"
 
 
 def _start_values(problem: Problem, start: Any) -> Values:

@@ -18,7 +18,7 @@ CHUNK_ENTRIES = 1 << 15  # a block of this many doubles and its weighted copy st
 
 def row_chunks(rows: int, width: int) -> list[slice]:
     """Slices that cover `rows` rows in cache-sized pieces."""
-    step = max(256, CHUNK_ENTRIES // max(width, 1))
+    step = max(256, 2 * width, CHUNK_ENTRIES // max(width, 1))
     return [slice(first, first + step) for first in range(0, rows, step)]
 
 
@@ -33,6 +33,11 @@ def weighted_gram(left: Any, weights: Array, right: Any = None) -> Array:
     if left.size <= CHUNK_ENTRIES:
         return (left.T * weights) @ right
     total = np.zeros((left.shape[1], right.shape[1]))
+    if right is left and left.shape[1] > 40 and weights.min() >= 0:  # B'B takes half the multiplications
+        for rows in row_chunks(*left.shape):
+            rooted = left[rows] * np.sqrt(weights[rows])[:, None]
+            total += rooted.T @ rooted
+        return total
     for rows in row_chunks(*left.shape):
         total += (left[rows].T * weights[rows]) @ right[rows]
     return total

@@ -13,7 +13,7 @@ MOST_CURVED = 2000  # variables up to which the second-order estimate is tried
 
 def objective_floor(program: Program) -> float:
     """The size below which an objective counts as zero: accuracy is relative to the larger of the two."""
-    return 1e-2 * min(1.0, program.objective_unit)
+    return min(1.0, 1e-2 * program.objective_unit)
 
 
 def reach(x: Array) -> Array:

@@ -45,7 +45,7 @@ class NativeBackend(Backend):
                 inner_start = None if start is None else start[folded.keep]
                 yield folded.unfolded(active_set.solve(folded.smooth, tol, deadline, inner_start))
         smooth = program.without_l1()
-        layout = Layout(smooth)
+        layout = Layout(smooth, iterate=True)
         x = starting_point(smooth, layout)
         if x is None:
             yield Result("failed", message="no point inside the losses' domain was found")
@@ -53,7 +53,7 @@ class NativeBackend(Backend):
         settings = [(layout, False)]
         if self.shortcuts and sum(cone.rows * cone.spread.width for cone in program.cones) > MANY_CONE_ENTRIES:
             settings.insert(0, (layout, True))
-        if len(layout.local) and layout.is_delicate and smooth.size <= MOST_DENSE_RETRY:
+        if len(layout.local) and (layout.is_delicate or layout.unformed) and smooth.size <= MOST_DENSE_RETRY:
             settings.append((Layout(smooth, eliminate=False), False))
         for chosen, as_rows in settings:
             yield _truncated(interior.solve(smooth, chosen, x, tol, deadline, cones_as_rows=as_rows), program)

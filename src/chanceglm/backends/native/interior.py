@@ -27,13 +27,7 @@ def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: floa
     point = smooth.evaluate(x)
     gradient = smooth.gradient(point)
     count = sum(batch.rows for batch in Margins.of(program))
-    mu = _objective_scale(program, point) / max(count, 1)
-    mu = max(mu, float(np.sqrt(mu * np.abs(program.linear).max())))  # one row may have to carry a whole cost
-    barriers: list[RowBarrier | ConeBarrier] = [RowBarrier(Margins(rows), x, mu) for rows in program.inequalities]
-    for cone in program.cones:
-        barriers.append(
-            RowBarrier(Margins(cone.bound, cone.spread), x, mu) if cones_as_rows else ConeBarrier(cone, x, mu)
-        )
+    barriers = _initial_barriers(program, point, cones_as_rows=cones_as_rows)
     y, ends = np.zeros(sum(rows.rows for rows in program.equalities)), np.cumsum([r.rows for r in program.equalities])
     best, best_error, status, progress = Result("failed"), np.inf, "failed", Progress()
     method = "interior point, cones as smooth rows" if cones_as_rows and program.cones else "interior point"
@@ -66,7 +60,9 @@ def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: floa
         if progress.has_stalled((gap + unpaid, stray, violation), 3 if best_error < 0.3 else PATIENCE):
             break
 
-        system = NewtonSystem(layout, program.equalities)
+        system = NewtonSystem(
+            layout, program.equalities, 0.02 * max(allowed, gap or stray) / float(np.linalg.norm(reach(x)))
+        )
         system.add_diagonal(program.ridge)
         for loss, second in zip(program.losses, point.seconds, strict=True):
             system.add_loss(loss, second)
@@ -111,10 +107,18 @@ class Progress:
         return self.idle >= patience
 
 
-def _objective_scale(program: Program, point: Point) -> float:
-    """About how much the objective moves when every variable moves by 1."""
-    losses = sum(np.abs(part).sum() for part in (*point.firsts, *point.seconds))
-    return float(np.abs(program.linear).sum() + program.ridge.sum() + losses) or 1.0
+def _initial_barriers(program: Program, point: Point, *, cones_as_rows: bool) -> list[RowBarrier | ConeBarrier]:
+    """Slacks of at least 1, and duals that together are as large as the objective's slope."""
+    x, batches, costs = point.x, Margins.of(program), np.abs(program.linear)
+    slope = costs.sum() + program.ridge.sum() + sum(np.abs(part).sum() for part in (*point.firsts, *point.seconds))
+    mu = (float(slope) or 1.0) / max(sum(batch.rows for batch in batches), 1)
+    if costs.max() > 0.8 * slope:  # one row may have to carry the whole cost
+        mu = max(mu, float(np.sqrt(mu * costs.max())))
+    as_rows = batches if cones_as_rows else batches[: len(program.inequalities)]
+    return [
+        *(RowBarrier(batch, x, mu) for batch in as_rows),
+        *(ConeBarrier(cone, x, mu) for cone in (() if cones_as_rows else program.cones)),
+    ]
 
 
 def _damped_step(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,7 +12,8 @@ from chanceglm.program.limits import require_memory
 
 ALL_DENSE = 100  # variables up to which elimination does not pay
 BUSY_COLUMN = 50  # a variable in more rows than this is shared, not local
-MOST_BUSY = 3000
+MOST_BUSY = 8000
+MOST_FACTORED = 1500  # sparse columns of a loss up to which its Gram matrix is formed
 LONG_ROW = 60  # a row on more local variables than this would fill their block
 MOST_LONG = 400
 
@@ -29,8 +30,12 @@ class LocalPart:
 
 
 class Layout:
-    def __init__(self, program: Program, *, eliminate: bool = True) -> None:
+    """With `iterate`, the Gram matrices of wide sparse designs are `unformed`, and left to conjugate gradients."""
+
+    def __init__(self, program: Program, *, eliminate: bool = True, iterate: bool = False) -> None:
         self.size, self.is_delicate = program.size, False
+        designs = [loss.predictors[0] for loss in program.losses if iterate and len(loss.predictors) == 1]
+        self.unformed = {id(rows): _squared(rows) for rows in designs if _would_fill(rows)}
         is_local = self._choose(program) if eliminate and self.size > ALL_DENSE else np.zeros(self.size, dtype=bool)
         self.is_local, self.local, self.shared = is_local, np.flatnonzero(is_local), np.flatnonzero(~is_local)
         require_memory(32 * len(self.shared) ** 2, f"the dense Newton matrix of {len(self.shared)} variables")
@@ -39,7 +44,7 @@ class Layout:
         self._splits = {
             id(rows.sparse): self._split_sparse(rows.sparse)
             for rows in (program.maps() if len(self.local) else ())
-            if rows.sparse is not None
+            if rows.sparse is not None and id(rows) not in self.unformed
         }
 
     def _choose(self, program: Program) -> Array:
@@ -53,7 +58,7 @@ class Layout:
         for rows in program.maps():
             if rows.rows > MOST_LONG or len(rows.columns) <= max(200, 3 * rows.rows):
                 shared[rows.columns] = True
-            if rows.sparse is not None:
+            if rows.sparse is not None and id(rows) not in self.unformed:
                 counts += np.bincount(rows.sparse.indices, minlength=self.size)
         if np.count_nonzero(counts > BUSY_COLUMN) <= MOST_BUSY:
             shared |= counts > BUSY_COLUMN
@@ -62,7 +67,7 @@ class Layout:
             if rows.sparse is not None and all(rows is not equality for equality in program.equalities):
                 lengths = np.diff(rows.sparse.indptr)
                 short = (lengths <= LONG_ROW) | (np.count_nonzero(lengths > LONG_ROW) > MOST_LONG)
-                supported[rows.sparse.indices[np.repeat(short, lengths)]] = True
+                supported[rows.sparse.indices[np.repeat(short | (id(rows) in self.unformed), lengths)]] = True
         local = supported & ~shared
         return local if np.count_nonzero(local) > 20 else local & False
 
@@ -93,3 +98,14 @@ class Layout:
         if rows.sparse is not None:
             shared, local = self._splits.get(id(rows.sparse)) or self._split_sparse(rows.sparse)
         return AffineMap(len(self.shared), self.position[rows.columns], rows.dense, shared, rows.offset), local
+
+
+def _would_fill(rows: AffineMap) -> bool:
+    if rows.sparse is None or rows.sparse.nnz <= 1.5 * rows.rows:
+        return False
+    return bool(np.count_nonzero(np.bincount(rows.sparse.indices)) > MOST_FACTORED)
+
+
+def _squared(rows: AffineMap) -> AffineMap:
+    """Entry by entry, so that its adjoint gives the diagonal of a weighted Gram matrix."""
+    return replace(rows, dense=rows.dense**2, sparse=None if rows.sparse is None else rows.sparse.power(2))

@@ -1,7 +1,8 @@
 """The Newton system H dx - E'y = r, E dx = e, where H is a sum of weighted Gram matrices.
 
 Local variables are eliminated, which leaves a dense matrix in the shared ones. Equalities and long rows
-stay out of both blocks as a border, brought in by a small Schur complement.
+stay out of both blocks as a border, brought in by a small Schur complement. Of an unformed Gram matrix only the
+diagonal is factored, and the factors then precondition conjugate gradients.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import dgetrf, dgetrs, dpotrs
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from chanceglm.backends.native.layout import Layout, LocalPart
 from chanceglm.backends.native.quadratic import cholesky
@@ -21,8 +22,12 @@ from chanceglm.program.limits import require_memory
 
 
 class NewtonSystem:
-    def __init__(self, layout: Layout, equalities: Sequence[AffineMap]) -> None:
-        self.layout = layout
+    """`accuracy` is the length of the residual at which conjugate gradients may stop."""
+
+    def __init__(self, layout: Layout, equalities: Sequence[AffineMap], accuracy: float = 0.0) -> None:
+        self.layout, self.accuracy = layout, accuracy
+        #: Each unformed term with its weights and its diagonal.
+        self.unformed: list[tuple[AffineMap, Array, Array]] = []
         self.dense = np.zeros((len(layout.shared), len(layout.shared)))
         self.diagonal = np.zeros(len(layout.local))
         self.sparse: sp.csr_array | None = None
@@ -46,6 +51,10 @@ class NewtonSystem:
 
     def add(self, rows: AffineMap, weights: Array) -> None:
         """H += A' diag(weights) A."""
+        if (squares := self.layout.unformed.get(id(rows))) is not None:
+            self.unformed.append((rows, weights, squares.adjoint(weights)))
+            self.add_diagonal(self.unformed[-1][2])
+            return
         shared, local = self.layout.split(rows)
         if local is None:
             shared.add_gram(self.dense, weights)
@@ -155,6 +164,18 @@ class NewtonSystem:
 
     def _solve_inner(self, right: Array) -> Array:
         """The solve without the border."""
+        if not self.unformed:
+            return self._solve_factored(right)
+        if right.ndim == 2:
+            return np.column_stack([self._solve_inner(column) for column in right.T])
+
+        def stiffened(dx: Array) -> Array:
+            return self._apply_inner(dx) + (self.stiffness * (self.rows @ dx)) @ self.rows
+
+        matrix, inverse = (LinearOperator((len(right),) * 2, f, dtype=float) for f in (stiffened, self._solve_factored))
+        return cg(matrix, right, M=inverse, rtol=1e-12, atol=0.0 if self.border else self.accuracy, maxiter=2000)[0]
+
+    def _solve_factored(self, right: Array) -> Array:
         layout = self.layout
         if not len(layout.local):
             return dpotrs(self.triangle, right)[0]
@@ -175,6 +196,8 @@ class NewtonSystem:
             total = self._to_local(on_shared) + self.diagonal * on_local
             product[layout.local] = total = total if self.sparse is None else total + self.sparse @ on_local
             product[layout.shared] += self._to_shared(self.solve_local(total))
+        for rows, weights, diagonal in self.unformed:
+            product += rows.adjoint(weights * rows.linear(dx)) - diagonal * dx
         return product
 
     def solve(self, right: Array, equality_right: Array) -> tuple[Array, Array]:

@@ -42,7 +42,7 @@ def least_squares_start(smooth: Smooth) -> Point | None:
 def starting_point(program: Program, layout: Layout) -> Array | None:
     """For the interior-point method."""
     x, losses = np.zeros(program.size), [loss for loss in program.losses if len(loss.predictors) == 1]
-    if losses:
+    if losses and not layout.unformed:
         system, right = NewtonSystem(layout, ()), np.zeros(program.size)
         system.add_diagonal(program.ridge + 1e-6 * program.objective_unit / max(loss.rows for loss in losses))
         for loss in losses:

@@ -14,6 +14,7 @@ from chanceglm.program.affine import NO_COLUMNS
 
 MOST_COLUMNS = 1500
 MOST_ROUNDS = 30
+FEW_COLUMNS = 80
 
 
 @dataclass(eq=False, slots=True)
@@ -117,12 +118,18 @@ class WorkingSet:
             direction, z = solved
         else:  # within one orthant the l1 term is linear
             l1 = self.program.l1[columns]
-            penalised = columns[l1 > 0]
-            walls = np.concatenate([jacobian[:, columns], np.diag(self.signs)[l1 > 0]])
-            room = np.concatenate([slacks, np.abs(x[penalised])])
-            if (solved := solve_quadratic(factor, gradient[columns] + l1 * self.signs, walls, room)) is None:
-                return None
-            direction, z, stopped = np.zeros(len(x)), solved[1][: len(slacks)], penalised[solved[1][len(slacks) :] > 0]
+            walled = (l1 > 0) & ((x[columns] == 0) | (len(columns) <= FEW_COLUMNS))
+            while True:  # a column gets the wall at zero once it would cross it
+                walls = np.concatenate([jacobian[:, columns], np.diag(self.signs)[walled]])
+                room = np.concatenate([slacks, np.abs(x[columns[walled]])])
+                if (solved := solve_quadratic(factor, gradient[columns] + l1 * self.signs, walls, room)) is None:
+                    return None
+                crossing = (l1 > 0) & ~walled & (self.signs * (x[columns] + solved[0]) < 0)
+                if not crossing.any():
+                    break
+                walled |= crossing
+            direction, z = np.zeros(len(x)), solved[1][: len(slacks)]
+            stopped = columns[walled][solved[1][len(slacks) :] > 0]
             direction[columns] = solved[0]
             direction[stopped] = -x[stopped]
             vanishing = stopped[x[stopped] != 0]
