@@ -174,10 +174,14 @@ def test_a_dense_form_that_cannot_fit_is_refused_with_its_size():
         ).solve()
 
 
-@given(st.integers(0, 10**6), st.integers(1, 6), st.integers(1, 6))
+@given(st.integers(0, 10**6), st.sampled_from([1, 2, 5, 40]), st.sampled_from([1, 3, 6, 80]))
 def test_any_semidefinite_covariance_is_reproduced(seed, width, rank):
     rng = np.random.default_rng(seed)
-    factor = rng.normal(size=(4, width, rank)) * 10.0 ** rng.uniform(-6, 6, (width, 1)) * (rng.random((width, 1)) > 0.2)
+    factor = (
+        rng.normal(size=(4, width, rank))
+        * 10.0 ** rng.uniform(-6, 6, (width, 1))
+        * (rng.random((width, 1)) > 0.5 / width)
+    )
     cov = factor @ factor.mT
     sds = np.sqrt(cov.diagonal(axis1=1, axis2=2))
     for x in (cg.Normal(np.zeros(width), cov=cov), cg.Normal(np.zeros(width), factor=factor)):

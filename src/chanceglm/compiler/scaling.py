@@ -234,7 +234,7 @@ def _levelled(rows: AffineMap, scaling: Scaling, covered: Array) -> tuple[Affine
         lengths = np.sqrt(np.einsum("ij,ij,j->i", rows.dense, rows.dense, 1 / np.where(squares > 0, squares, 1.0)))
         if lengths.max() > 1e4 * lengths[lengths > 0].min(initial=np.inf):
             rows = rows.scaled(np.median(lengths[lengths > 0]) / np.where(lengths > 0, lengths, lengths.max()))
-    sample = rows.take(slice(None, None, max(1, rows.rows // SAMPLE_ROWS)))
+    sample = rows.take(slice(None, None, max(1, rows.rows // 500)))
     sizes = sample.offset**2
     if covered.any():
         sizes = sizes + scaling.applied(sample).restricted(np.flatnonzero(covered)).row_squares()

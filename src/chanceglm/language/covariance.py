@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dpotrf, dpstrf
 
 from chanceglm.program import Array, weighted_gram
 from chanceglm.program.cones import reciprocal
@@ -20,12 +20,9 @@ def factor_covariances(covariances: Array, name: str) -> Array:
     variances = covariances.diagonal(axis1=1, axis2=2)
     sds = np.sqrt(np.maximum(variances, 0.0))
     _require_symmetric(covariances, sds, name)
-    try:
-        factors = np.linalg.cholesky(covariances, upper=True)
-        if (factors.diagonal(axis1=1, axis2=2) > 1e-6 * sds).all():
-            return factors
-    except np.linalg.LinAlgError:
-        pass
+    factors = _cholesky(covariances)
+    if factors is not None and (factors.diagonal(axis1=1, axis2=2) > 1e-6 * sds).all():
+        return factors
     # Singular: pivoted Cholesky, on correlations so that the rank does not depend on units.
     inverse = reciprocal(sds)
     correlations = covariances * inverse[:, :, None] * inverse[:, None, :]
@@ -45,6 +42,17 @@ def factor_covariances(covariances: Array, name: str) -> Array:
             f"its smallest eigenvalue is {np.linalg.eigvalsh(covariances[row])[0]:.3g}"
         )
     return factors * sds[:, None, :]
+
+
+def _cholesky(covariances: Array) -> Array | None:
+    """The upper factors, if every matrix is definite. From 32 columns LAPACK in place beats NumPy's copying batch."""
+    if covariances.shape[1] >= 32:
+        factors = covariances.copy()
+        return None if any(dpotrf(own.T, lower=True, overwrite_a=True)[1] for own in factors) else factors
+    try:
+        return np.linalg.cholesky(covariances, upper=True)
+    except np.linalg.LinAlgError:
+        return None
 
 
 def _which(row: int, covariances: Array) -> str:

@@ -43,6 +43,8 @@ def suits(smooth: Smooth) -> bool:
 
 
 def solve(smooth: Smooth, tol: float, deadline: float, start: Array | None) -> Result:
+    if start is not None:  # another solver's near-zeros would each cost a column
+        start = np.where((smooth.program.l1 > 0) & (np.abs(start) < 1e-4 * point_size(start)), 0.0, start)
     if start is not None and np.isfinite((warm := smooth.evaluate(start)).value):
         result = Search(smooth, tol, deadline).run(warm, MOST_ITERATIONS, is_warm=True)
         if result.status != "failed":
