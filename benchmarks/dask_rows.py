@@ -7,6 +7,7 @@ import argparse
 import tempfile
 import time
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -24,6 +25,8 @@ LOOPBACK = {  # without a dashboard Dask still serves HTTP, by default on every 
     "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     "worker_dashboard_address": "127.0.0.1:0",
 }
+# By default a worker hands freed memory back at once, and then spends half its time in page faults.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
 OFFSET = 1e6  # of every column, which sums of squares would not survive
 
 
@@ -58,6 +61,7 @@ def main():
     options = parser.parse_args()
     settings = {"n_workers": options.workers, "threads_per_worker": 1, "memory_limit": "1GB"}
     with (
+        dask.config.set({f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in ALLOCATOR.items()}),
         tempfile.TemporaryDirectory() as folder,
         LocalCluster(**LOOPBACK, **settings) as cluster,
         Client(cluster) as client,

@@ -47,6 +47,8 @@ def follow_path(band: Band, losses: Losses, beta: float) -> list[Trial]:
         for ratio in ratios:
             w = band.coefficients(ratio)
             found[min(ratio, band.free_ratio)] = w
+        if not (found := {ratio: w for ratio, w in found.items() if all(ratio != node.ratio for node in nodes)}):
+            break
         nodes += map(Node, found, found.values(), *losses(np.array(list(found.values()))))
         if not (ratios := list(_promising(sorted(nodes, key=lambda node: node.ratio)))):
             break
@@ -62,6 +64,9 @@ def _promising(nodes: list[Node]) -> Iterator[float]:
             yield narrowest.ratio / 2
         elif narrowest is best:
             yield narrowest.ratio * 0.8
+    if best is not narrowest and best is not nodes[-1]:
+        at = next(k for k, node in enumerate(nodes) if node is best)
+        yield from _vertex(*nodes[at - 1 : at + 2])
     for low, high in pairwise(nodes):
         width, chord = high.ratio - low.ratio, high.w - low.w
         if width <= 1e-6 * high.ratio:
@@ -79,6 +84,15 @@ def _promising(nodes: list[Node]) -> Iterator[float]:
             yield best.ratio + (width if best is low else -width) / 10
         if width > 2e-2 * high.ratio and min(low.loss, high.loss) - (rising - falling) < best.loss - GAIN:
             yield np.sqrt(low.ratio * high.ratio)
+
+
+def _vertex(low: Node, best: Node, high: Node) -> Iterator[float]:
+    """The lowest point of the parabola through three losses, if it promises a gain."""
+    left, right = ((node.loss - best.loss) / (node.ratio - best.ratio) for node in (low, high))
+    curvature = (right - left) / (high.ratio - low.ratio)
+    slope = left + curvature * (best.ratio - low.ratio)
+    if slope**2 > 4 * curvature * GAIN and high.ratio - low.ratio > 1e-6 * high.ratio:
+        yield best.ratio - slope / (2 * curvature)
 
 
 def anneal(
