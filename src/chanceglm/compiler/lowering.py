@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from chanceglm.compiler.builder import Builder, Origin
-from chanceglm.language.blocks import Block, Pick
+from chanceglm.language.blocks import Block, Pick, Product
 from chanceglm.language.expressions import Expression, Variable
 from chanceglm.language.noise import Deviation
 from chanceglm.program import (
@@ -71,10 +71,13 @@ class Lowering:
     def _lowered(self, expression: Expression) -> AffineMap:
         rows, dense_blocks, sparse = expression.size, [], None
         for variable, block in expression.terms:
+            if isinstance(block, Product) and isinstance(block.matrix, np.ndarray) and block.index.shape[1] == 1:
+                dense_blocks.append((block.index[:, 0] + self.starts[variable.key], block.matrix, block.scale))
+                continue
             index, matrix = self._matrix(variable, block, rows)
             columns = index + self.starts[variable.key]
             if isinstance(matrix, np.ndarray):
-                dense_blocks.append((columns, matrix))
+                dense_blocks.append((columns, matrix, 1.0))
             else:
                 part = sp.csr_array((matrix.data, columns[matrix.indices], matrix.indptr), shape=(rows, self.size))
                 sparse = part if sparse is None else sparse + part
@@ -103,7 +106,7 @@ class Lowering:
     def _spread(self, deviation: Deviation) -> Spread:
         inner, multipliers = self.map(deviation.inner), deviation.multipliers
         if deviation.scales is not None:
-            return DiagonalSpread(deviation.scales * multipliers[:, None], inner)
+            return DiagonalSpread(deviation.scales, inner, multipliers)
         if deviation.factors is not None:
             return DenseSpread(deviation.factors, multipliers, inner)
         return StackedSpread(inner.rows // len(multipliers), inner).scaled(multipliers)
@@ -139,19 +142,22 @@ class Lowering:
         return program, [origin for _, origin in (*inequalities, *equalities, *cones)]
 
 
-def _side_by_side(blocks: list[tuple[Array, Array]], rows: int) -> tuple[Array, Array]:
-    """The sum of dense blocks, each on its own increasing columns."""
-    if len(blocks) < 2:
-        return blocks[0] if blocks else (NO_COLUMNS, np.zeros((rows, 0)))
-    blocks.sort(key=lambda block: block[0][0])
-    listed = np.concatenate([columns for columns, _ in blocks])
-    if (listed[1:] > listed[:-1]).all():
-        return listed, np.concatenate([matrix for _, matrix in blocks], axis=1)
-    union = np.unique(listed)
+def _side_by_side(blocks: list[tuple[Array, Array, Array | float]], rows: int) -> tuple[Array, Array]:
+    """The sum of dense blocks, each on its own increasing columns and with its own scale, in one new array."""
+    if not blocks:
+        return NO_COLUMNS, np.zeros((rows, 0))
+    if len(blocks) == 1 and not isinstance(blocks[0][2], np.ndarray) and blocks[0][2] == 1:
+        return blocks[0][:2]
+    union = np.unique(np.concatenate([columns for columns, _, _ in blocks]))
+    overlap = len(union) < sum(len(columns) for columns, _, _ in blocks)
     total = np.zeros((rows, len(union)))
-    for columns, matrix in blocks:
-        at = np.searchsorted(union, columns)
-        total[:, slice(at[0], at[-1] + 1) if at[-1] - at[0] == len(at) - 1 else at] += matrix
+    for columns, matrix, scale in blocks:
+        at, factors = np.searchsorted(union, columns), scale[:, None] if isinstance(scale, np.ndarray) else scale
+        is_run = at[-1] - at[0] == len(at) - 1
+        if is_run and not overlap:
+            np.multiply(matrix, factors, out=total[:, at[0] : at[-1] + 1])
+        else:
+            total[:, slice(at[0], at[-1] + 1) if is_run else at] += matrix * factors
     return union, total
 
 

@@ -67,7 +67,7 @@ CANCELLATION = 1e-15
 def _cancel(terms: list[tuple[Variable, Block]]) -> bool:
     if len(terms) == 1:
         block = terms[0][1]
-        return not abs(block.scale if isinstance(block, Pick) else block.matrix).max()
+        return not (block.scale.any() if isinstance(block, Pick) else abs(block.compact().matrix).max())
     matrices = []
     for variable, block in terms:
         compact = block.compact()

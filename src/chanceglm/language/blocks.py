@@ -46,45 +46,47 @@ class Pick:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Product:
-    """Entry (i, k) is matrix[i] @ x[index[:, k]], so that X @ W holds X once. `matrix` is dense or sparse.
+    """Entry (i, k) is scale[i] * matrix[i] @ x[index[:, k]], so that X @ W and s * (X @ w) hold X once.
 
-    Each column of `index` is increasing.
+    `matrix` is dense or sparse, `scale` is a number or one per row, and each column of `index` is increasing.
     """
 
     matrix: Any
     index: Array
+    scale: Array | float = 1.0
 
     def apply(self, x: Array) -> Array:
-        return (self.matrix @ x[self.index]).ravel()
+        return ((self.matrix @ x[self.index]).T * self.scale).T.ravel()
 
     def take(self, rows: Array) -> Block:
-        width = self.index.shape[1]
-        if width == 1:
-            return Product(self.matrix[rows], self.index)
-        matrix_rows, classes = np.divmod(rows, width)
-        if len(rows) and (classes == classes[0]).all():
-            whole = len(rows) == self.matrix.shape[0] and is_increasing(matrix_rows)
-            return Product(self.matrix if whole else self.matrix[matrix_rows], self.index[:, classes[:1]])
-        return self.compact().take(rows)
+        matrix_rows, classes = np.divmod(rows, self.index.shape[1])
+        if self.index.shape[1] > 1 and (not len(rows) or (classes != classes[0]).any()):
+            return self.compact().take(rows)
+        index = self.index[:, classes[:1]] if len(rows) else self.index
+        if len(rows) == self.matrix.shape[0] and is_increasing(matrix_rows):
+            return Product(self.matrix, index, self.scale)
+        scale = self.scale[matrix_rows] if isinstance(self.scale, np.ndarray) else self.scale
+        return Product(self.matrix[matrix_rows], index, scale)
 
     def scaled(self, factors: Array | float) -> Block:
-        if not isinstance(factors, np.ndarray):
-            return Product(self.matrix * factors, self.index)
-        if self.index.shape[1] > 1:
-            return self.compact().scaled(factors)
-        if isinstance(self.matrix, np.ndarray):
-            return Product(self.matrix * factors[:, None], self.index)
-        return Product(scale_sparse_rows(self.matrix, factors), self.index)
+        block = self.compact() if isinstance(factors, np.ndarray) and self.index.shape[1] > 1 else self
+        return Product(block.matrix, block.index, block.scale * factors)
 
     def mixed(self, mix: Any) -> Block:
         compact = self.compact()
         return Product(mix @ compact.matrix, compact.index)
 
     def compact(self) -> Product:
-        """The same entries with a single column of `index`."""
+        """The same entries with a single column of `index` and a scale of 1."""
+        matrix = self.matrix
+        if isinstance(self.scale, np.ndarray):
+            dense = isinstance(matrix, np.ndarray)
+            matrix = matrix * self.scale[:, None] if dense else scale_sparse_rows(matrix.tocsr(), self.scale)
+        elif self.scale != 1:
+            matrix = matrix * self.scale
         if self.index.shape[1] == 1:
-            return self
-        spread_out = sp.kron(sp.csr_array(self.matrix), sp.eye_array(self.index.shape[1]), format="csr")
+            return Product(matrix, self.index)
+        spread_out = sp.kron(sp.csr_array(matrix), sp.eye_array(self.index.shape[1]), format="csr")
         compact = Pick(self.index.ravel(), np.ones(self.index.size)).compact()
         return Product(spread_out @ compact.matrix, compact.index)
 

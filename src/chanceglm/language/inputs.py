@@ -46,7 +46,7 @@ def numbers(data: Any, name: str, *, infinite: bool = False, copy: bool | None =
         raise TypeError(f"{name} must hold numbers{where}: {error}") from None
     if infinite:
         require(~np.isnan(values), name, "a number", values, data)
-    else:
+    elif not np.isfinite(np.vdot(values, values)):  # one pass and no temporary, unless something is wrong or huge
         require(np.isfinite(values), name, "finite", values, data)
     return values
 

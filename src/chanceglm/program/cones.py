@@ -88,23 +88,32 @@ def reciprocal(norms: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class DiagonalSpread(Spread):
-    """Vector i is scales[i] * inner(x), entry by entry."""
+    """Vector i is scales[i] * inner(x), entry by entry, where scales[i] is stds[i] times any multipliers[i].
+
+    Most work needs only `squares`, so `scales` is not formed until it is asked for.
+    """
 
     structure = "diagonal"
-    scales: Array
+    stds: Array
     inner: AffineMap
+    multipliers: Array | None = None
 
     @property
     def rows(self) -> int:
-        return len(self.scales)
+        return len(self.stds)
 
     @property
     def width(self) -> int:
-        return self.scales.shape[1]
+        return self.stds.shape[1]
+
+    @cached_property
+    def scales(self) -> Array:
+        return self.stds if self.multipliers is None else self.stds * self.multipliers[:, None]
 
     @cached_property
     def squares(self) -> Array:
-        return self.scales * self.scales
+        squares = self.stds * (1.0 if self.multipliers is None else self.multipliers[:, None])
+        return np.square(squares, out=squares)
 
     def expand(self, values: Array) -> Array:
         return self.scales * values if values.ndim == 1 else self.scales[:, :, None] * values
@@ -134,13 +143,15 @@ class DiagonalSpread(Spread):
         return self._with(rows, self.inner)
 
     def scaled(self, factors: Array) -> DiagonalSpread:
-        return DiagonalSpread(self.scales * factors[:, None], self.inner)
+        return DiagonalSpread(
+            self.stds, self.inner, factors if self.multipliers is None else factors * self.multipliers
+        )
 
     def remapped(self, remap: Remap) -> DiagonalSpread:
         return self._with(slice(None), remap(self.inner))
 
     def _with(self, rows: Array | slice, inner: AffineMap) -> DiagonalSpread:
-        spread = DiagonalSpread(self.scales[rows], inner)
+        spread = DiagonalSpread(self.stds[rows], inner, None if self.multipliers is None else self.multipliers[rows])
         if isinstance(rows, slice) and "squares" in self.__dict__:  # a view, so worth keeping
             spread.__dict__["squares"] = self.squares[rows]
         return spread

@@ -29,6 +29,7 @@ class RowBarrier:
 
     def __init__(self, margins: Margins, x: Array, mu: float) -> None:
         self.margins = margins
+        self.spare: Array | None = None
         self.s = _initial_slack(margins.evaluate(x)[0])
         self.z = mu / self.s
 
@@ -43,7 +44,8 @@ class RowBarrier:
 
     def add_to(self, system: NewtonSystem) -> None:
         self.weights = self.z / self.s
-        self.jacobian = self.margins.linearise(self.x, self.norms, self.z, system.add)
+        self.jacobian = self.margins.linearise(self.x, self.norms, self.z, system.add, self.spare)
+        self.spare = self.jacobian.dense
         system.add(self.jacobian, self.weights)
 
     def aim(self, mu: float, correction: float, share: float) -> Array:
@@ -63,7 +65,6 @@ class RowBarrier:
 
     def advance(self, length: float) -> None:
         self.s, self.z = self.s + length * self.ds, self.z + length * self.dz
-        del self.jacobian
 
     def dual_vectors(self) -> Array | None:
         return None

@@ -46,10 +46,13 @@ class Margins:
         total = self.bound.adjoint(z)
         return total if self.spread is None else total - self.spread.tangent_adjoint(x, norms, z)
 
-    def linearise(self, x: Array, norms: Array, z: Array | None = None, add: Accumulator | None = None) -> AffineMap:
+    def linearise(
+        self, x: Array, norms: Array, z: Array | None = None, add: Accumulator | None = None, spare: Array | None = None
+    ) -> AffineMap:
         """The Jacobian, with any offset. Given z >= 0, `add` gets the Hessian of -z'margins.
 
-        That is sum z (S'S - uu') / |Sx + f|, where u is the gradient of the norm.
+        That is sum z (S'S - uu') / |Sx + f|, where u is the gradient of the norm. `spare` is the dense part
+        of an earlier Jacobian, which may be overwritten.
         """
         if self.spread is None:
             return self.bound
@@ -69,7 +72,7 @@ class Margins:
             return bound + falls(spread, slice(None))
         columns = np.union1d(bound.columns, spread.inner.columns)
         spread = spread.remapped(lambda inner: replace(inner, columns=columns, dense=inner.dense_on(columns)))
-        dense = np.empty((self.rows, len(columns)))
+        dense = np.empty((self.rows, len(columns))) if spare is None else spare
         for first in range(0, self.rows, CHUNK_ROWS):  # so that no temporary leaves the cache
             rows = slice(first, first + CHUNK_ROWS)
             part = replace(bound, dense=bound.dense[rows], sparse=None, offset=bound.offset[rows])
