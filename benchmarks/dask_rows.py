@@ -17,7 +17,7 @@ from distributed.diagnostics import MemorySampler
 import chanceglm as cg
 from chanceglm.bench.reports import markdown_table
 
-PARTITION_ROWS = 250_000
+PARTITION_ROWS = 125_000
 GROUPS = 20
 LOOPBACK = {  # without a dashboard Dask still serves HTTP, by default on every interface
     "host": "127.0.0.1",
@@ -26,7 +26,7 @@ LOOPBACK = {  # without a dashboard Dask still serves HTTP, by default on every 
     "worker_dashboard_address": "127.0.0.1:0",
 }
 # By default a worker hands freed memory back at once, and then spends half its time in page faults.
-ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25}
 OFFSET = 1e6  # of every column, which sums of squares would not survive
 
 

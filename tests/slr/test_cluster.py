@@ -99,6 +99,7 @@ def test_tied_scores_group_as_in_memory(table, grouping):
     model, expected = SLR([7, 20], grouping=grouping).fit(frame, "y"), SLR([7, 20], grouping=grouping)
     assert_same_model(model, expected.fit(table[["a", "b"]], table["y"]))
     assert model.predict(frame[["a", "b"]]).compute().tolist() == expected.predict(table[["a", "b"]]).tolist()
+    assert model.score(frame, "y") == pytest.approx(expected.score(table[["a", "b"]], table["y"]))
     assert model.predict_proba(frame[["a", "b"]]).compute() == pytest.approx(expected.predict_proba(table[["a", "b"]]))
 
 

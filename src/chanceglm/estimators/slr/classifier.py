@@ -20,7 +20,7 @@ from chanceglm.estimators.slr.band import Band, BandSettings, multiplier
 from chanceglm.estimators.slr.grouping import make_grouping
 from chanceglm.estimators.slr.rows import TrainingRows
 from chanceglm.estimators.slr.selection import Selection, best_record, history
-from chanceglm.language.inputs import require
+from chanceglm.language.inputs import require, row_weights
 from chanceglm.language.partitions import Partitions, is_partitioned
 from chanceglm.program import Array
 
@@ -130,6 +130,22 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Any:
         return self._by_partition(lambda rows: self.classes_[(self._logits(rows) > 0).astype(np.intp)], X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. A Dask DataFrame is scored where it is."""
+        if not is_partitioned(X):
+            return float(super().score(X, y, sample_weight))
+        blocks, columns = Partitions.of_frame(
+            X, {"y": y} if sample_weight is None else {"y": y, "weights": sample_weight}
+        )
+        self.predict(X._meta[columns])  # checks the columns
+        right, total = blocks.total(self._hits)
+        return float(right / total)
+
+    def _hits(self, X: Array, y: Any, weights: Any = None) -> Array:
+        counts = row_weights(weights, len(X), "sample_weight")
+        predicted = self.classes_[(X @ self.coef_[0] + self.intercept_[0] > 0).astype(np.intp)]
+        return np.array([counts @ (predicted == y.to_numpy()), counts.sum()])
 
     def _by_partition(self, function: Callable[[Any], Array], X: Any) -> Any:
         check_is_fitted(self, "coef_")
