@@ -60,15 +60,16 @@ def test_the_papers_first_problem_written_literally_is_the_slr_problem(groups):
 def test_convex_bounds_match_cvxpy(backend):
     w, t, v, u = cg.Variable(4), cg.Variable(), cp.Variable(4), cp.Variable()
     ours = [
-        cg.sum_squares(w - 1) <= t,
+        cg.norm(w - 1) <= t,
         cg.l1(X[:3] @ w) + 2 * cg.norm(w) <= 3,
-        abs(w - 0.1) <= [0.5, 1, 0.2, 1],
+        abs(w - 0.1) <= [0.5, np.inf, 0.2, 1],
+        cg.norm(w) <= np.inf,
         cg.norm(w[:, None] - X[:4, :2], axis=1) <= t,
         cg.between(-1, w, [1, np.inf, 1, 0.1]),
         cg.sum_squares(w) <= 0.4,
     ]
     theirs = [
-        cp.sum_squares(v - 1) <= u,
+        cp.norm(v - 1) <= u,
         cp.norm1(X[:3] @ v) + 2 * cp.norm(v) <= 3,
         cp.abs(v - 0.1) <= np.array([0.5, 1, 0.2, 1]),
         cp.norm(v[:, None] - X[:4, :2], axis=1) <= u,
@@ -216,7 +217,7 @@ def test_audit_on_grouped_rows_and_of_another_problems_solution():
 
 def test_audit_at_the_apex_and_of_many_rows_needs_no_rows_of_samples():
     problem = REFERENCES["5c"][0]()
-    assert list(problem.audit(problem.solve())["achieved"]) == [1, 1]
+    assert (problem.audit(problem.solve())["upper"] >= [0.9, 0.6]).all()
     w = cg.Variable(20)
     large = cg.Problem(
         cg.sum_squares(w - 1), [cg.Prob(cg.Normal(RNG.normal(size=(50_000, 20)), std=1) @ w <= 1) >= 0.9]

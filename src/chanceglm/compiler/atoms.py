@@ -10,7 +10,7 @@ from chanceglm.compiler.one_sided import law_of
 from chanceglm.compiler.scenarios import bound_tail_mean, is_empirical
 from chanceglm.language.blocks import Pick
 from chanceglm.language.convex import L1, Abs, Atom, Convex, Norm, SumSquares
-from chanceglm.language.expressions import Expression, Values, concatenate, fixed
+from chanceglm.language.expressions import Expression, Values, fixed
 from chanceglm.language.losses import LossTerm
 from chanceglm.language.noise import Deviation
 from chanceglm.language.probability import TailMean
@@ -38,8 +38,8 @@ def minimise_atom(builder: Builder, factor: float, atom: Atom) -> Evaluator:
 def rewrite_bounded(builder: Builder, function: Convex, origin: Origin) -> Rewrite:
     """function <= 0."""
     rest = function.affine.flat()
-    if np.isinf(rest.constant).any():
-        raise ValueError("the bound on a convex function must be finite")
+    if not (bounded := np.isfinite(rest.constant)).all():
+        return _rewrite_partly_bounded(builder, function, np.flatnonzero(bounded), origin)
     (factor, last), others = function.atoms[-1] if function.atoms else (1.0, None), function.atoms[:-1]
     direct = last is not None and last.shape == function.shape and not isinstance(last, L1 | LossTerm)
     terms: list[tuple[float, Atom, Evaluator, Guarantee]] = []
@@ -59,6 +59,23 @@ def rewrite_bounded(builder: Builder, function: Convex, origin: Origin) -> Rewri
 
     method = " + ".join(str(atom).partition("(")[0] for _, atom in function.atoms) + " bound"
     return Rewrite(weakest(["exact", *(term[3] for term in terms)]), method, slack)
+
+
+def _rewrite_partly_bounded(builder: Builder, function: Convex, rows: Array, origin: Origin) -> Rewrite:
+    """Only `rows` have a finite bound."""
+    if not len(rows):
+        return Rewrite("exact", "no finite bound", lambda _: np.full(function.affine.size, np.inf))
+    atoms = tuple(
+        (factor, atom.entries(function.shape, rows) if atom.shape else atom) for factor, atom in function.atoms
+    )
+    rewrite = rewrite_bounded(builder, Convex(atoms, function.affine.gathered(rows)), origin.take(rows))
+
+    def slack(values: Values) -> Array:
+        slacks = np.full(function.affine.size, np.inf)
+        slacks[rows] = rewrite.slack(values)
+        return slacks
+
+    return Rewrite(rewrite.guarantee, rewrite.method, slack)
 
 
 def direct_value(atom: Atom, values: Values) -> Array:
@@ -138,11 +155,11 @@ def _bound(builder: Builder, atom: Atom, upper: Expression, origin: Origin) -> t
     if isinstance(atom, Abs) or (isinstance(atom, Norm) and argument.ndim == 2):
         norms = Deviation(ones, argument)
     else:
-        if isinstance(atom, SumSquares) and not upper.terms:
+        if isinstance(atom, SumSquares):
+            if upper.terms:
+                raise ValueError("sum_squares(e) takes only a constant bound; for a variable one, bound cg.norm(e)")
             radius = np.sign(upper.constant) * np.sqrt(np.abs(upper.constant))
-            upper, origin = fixed(radius), origin.times(0.5 / max(radius[0], 1e-150))
-        elif isinstance(atom, SumSquares):  # |e|^2 <= t  is  |(2e, t - 1)| <= t + 1
-            argument, upper, origin = concatenate([2 * argument, upper - 1]), upper + 1, origin.times(np.nan)
+            upper, origin = fixed(radius), origin.times(0.5 / radius[0] if radius[0] > 0 else 1.0)
         norms = Deviation(ones, argument, scales=np.ones((1, argument.size)))
     bound_std(builder, [norms], ones, upper, origin)
     return lambda values: direct_value(atom, values), "exact"

@@ -24,6 +24,8 @@ class Rewrite:
     guarantee: Guarantee
     method: str
     slack: Evaluator
+    #: A cap on what each row's violation is measured against.
+    largest_unit: Array | float = np.inf
 
 
 def weakest(guarantees: list[Guarantee]) -> Guarantee:

@@ -6,6 +6,7 @@ import numpy as np
 
 from chanceglm.compiler.bands import rewrite_band
 from chanceglm.compiler.builder import Builder, Origin, Rewrite, weakest
+from chanceglm.compiler.deviations import constant_std
 from chanceglm.compiler.one_sided import law_of, rewrite_one_side
 from chanceglm.compiler.responses import rewrite_response
 from chanceglm.compiler.scenarios import is_empirical, rewrite_scenarios
@@ -18,7 +19,7 @@ from chanceglm.program import Array
 
 def rewrite_chance(builder: Builder, constraint: Chance, origin: Origin, name: str) -> Rewrite:
     pieces: list[tuple[Array, Rewrite]] = []
-    first = 0
+    first, largest_unit = 0, np.full(len(origin.slots), np.inf)
     for event, risks in zip(constraint.events, constraint.risks, strict=True):
         sides = np.isfinite(event.lower.constant) + 2 * np.isfinite(event.upper.constant)
         for kind in np.flatnonzero(np.bincount(sides)[1:]) + 1:
@@ -27,6 +28,12 @@ def rewrite_chance(builder: Builder, constraint: Chance, origin: Origin, name: s
             pieces.append(
                 (first + rows, _rewrite_event(builder, event.take(rows), risks[rows], constraint.method, own, name))
             )
+        if not isinstance(event.quantity, Response) and any(
+            part.weights.constant.any() for part in event.quantity.parts
+        ):
+            # However large the bound, a miss must be small beside noise that no variable scales.
+            noise = constant_std(event.quantity.deviations)
+            largest_unit[first : first + event.size] = np.where(noise > 0, 1e4 * noise, np.inf)
         first += event.size
 
     def slack(values: Values) -> Array:
@@ -38,8 +45,10 @@ def rewrite_chance(builder: Builder, constraint: Chance, origin: Origin, name: s
     guarantees = [piece.guarantee for _, piece in pieces]
     method = "; ".join(dict.fromkeys(piece.method for _, piece in pieces)) or "no finite bound"
     if constraint.joint_risk is not None and first > 1:  # Boole's inequality
-        return Rewrite(weakest([*guarantees, "conservative"]), f"risk split over {first} rows; {method}", slack)
-    return Rewrite(weakest([*guarantees, "exact"]), method, slack)
+        return Rewrite(
+            weakest([*guarantees, "conservative"]), f"risk split over {first} rows; {method}", slack, largest_unit
+        )
+    return Rewrite(weakest([*guarantees, "exact"]), method, slack, largest_unit)
 
 
 def _rewrite_event(

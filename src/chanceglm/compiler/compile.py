@@ -10,10 +10,11 @@ import numpy as np
 from chanceglm.compiler.atoms import minimise_atom, rewrite_bounded
 from chanceglm.compiler.builder import Builder, Evaluator, Origin, Rewrite, weakest
 from chanceglm.compiler.chance import rewrite_chance
+from chanceglm.compiler.columns import scale_columns
 from chanceglm.compiler.compiled import Compiled, Declared
 from chanceglm.compiler.levels import split_level
 from chanceglm.compiler.lowering import Lowering
-from chanceglm.compiler.scaling import Scaling, scale_columns, scale_rows
+from chanceglm.compiler.scaling import Scaling, scale_rows
 from chanceglm.language.constraints import Bounded, Chance, Constraint, Linear
 from chanceglm.language.convex import Convex
 from chanceglm.language.expressions import Expression, Values, Variable
@@ -69,7 +70,7 @@ def compile_problem(
     if presolve:
         program, scaling = scale_columns(program, user_size)
         program, lengths, factors = scale_rows(program)
-        origins = [origin.times(factor) for origin, factor in zip(origins, factors, strict=True)]
+        origins = [origin.times(factor / scaling.size) for origin, factor in zip(origins, factors, strict=True)]
         lengths = [length * factor for length, factor in zip(lengths, factors, strict=True)]
     notes = tuple(f"{entry.name}: {entry.rewrite.method} ({entry.rewrite.guarantee})" for entry in declared)
     program = replace(program, notes=notes)

@@ -12,6 +12,7 @@ from chanceglm.compiler.scaling import Scaling
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.expressions import Expression, Values, Variable
 from chanceglm.program import Array, Duals, Program
+from chanceglm.program.optimality import point_size
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,15 @@ class Compiled:
     def slot_count(self) -> int:
         return self.declared[-1].slots.stop if self.declared else 1
 
-    def values(self, x: Array) -> dict[int, Array]:
+    def values(self, x: Array, *, is_direction: bool = False) -> dict[int, Array]:
         """Every variable's entries in the user's units, by key, at a point of the program."""
-        unscaled = self.scaling.unscaled(x)
+        unscaled = self.scaling.unscaled(x, is_direction=is_direction)
         values = {key: unscaled[entries] for key, entries in self.ranges.items()}
         return values | {key: definition.evaluate(values) for key, definition in self.definitions.items()}
 
     def direction(self, v: Array) -> dict[int, Array]:
         """How `values` moves along a direction of the program."""
-        values = self.values(v)
+        values = self.values(v, is_direction=True)
         return values | {key: values[key] - definition.constant for key, definition in self.definitions.items()}
 
     def point(self, values: Values) -> Array:
@@ -69,16 +70,21 @@ class Compiled:
             total += np.bincount(origin.slots, z * origin.gain, len(total))
         return total
 
-    def units(self, size: float) -> Array:
-        """Per slot, how far its slack can move when the program's variables move by `size`.
+    def units(self, x: Array) -> Array:
+        """Per slot, what a violation at x is measured against: how far the slack moves when x moves by its own size.
 
         A cone under a positive constant has that constant as its unit instead, however small.
         """
-        units = np.zeros(self.slot_count)
+        units, size = np.zeros(self.slot_count), point_size(x)
+        if size > (largest := np.abs(x).max()):  # near zero, a scale taken from a loose bound must excuse nothing
+            size = max(largest, size / max(self.scaling.size, 1.0))
         bounds = [None] * (len(self.origins) - len(self.program.cones)) + [cone.bound for cone in self.program.cones]
         for origin, lengths, bound in zip(self.origins, self.row_lengths, bounds, strict=True):
             reach = lengths * size
             if bound is not None and bound.is_constant:
                 reach = np.where(bound.offset > 0, bound.offset, size)
             np.maximum.at(units, origin.slots, np.divide(reach, origin.gain, out=reach * 0, where=origin.gain > 0))
-        return np.where(units > 0, units, size)
+        units = np.where(units > 0, units, size)
+        for entry in self.declared:
+            units[entry.slots] = np.minimum(units[entry.slots], entry.rewrite.largest_unit)
+        return units

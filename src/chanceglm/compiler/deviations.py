@@ -17,7 +17,7 @@ from chanceglm.program import Array
 def bound_std(builder: Builder, parts: list[Deviation], multipliers: Array, upper: Expression, origin: Origin) -> None:
     """multipliers * std <= upper, row by row. Multipliers are non-negative unless the std is constant."""
     if not multipliers.any() or not any(part.inner.terms for part in parts):
-        builder.nonnegative(upper - multipliers * _constant_std(parts), origin)
+        builder.nonnegative(upper - multipliers * constant_std(parts), origin)
         return
     deviation = _joined(builder, parts, origin)
     deviation = replace(deviation, multipliers=deviation.multipliers * multipliers)
@@ -34,7 +34,7 @@ def bound_std(builder: Builder, parts: list[Deviation], multipliers: Array, uppe
 def std_bound(builder: Builder, parts: list[Deviation], origin: Origin) -> Expression:
     """An affine s >= std for each row, which can be brought down to equality."""
     if not any(part.inner.terms for part in parts):
-        return fixed(_constant_std(parts))
+        return fixed(constant_std(parts))
     deviation = _joined(builder, parts, origin)
     if deviation.is_shared:
         shared = builder.auxiliary(())
@@ -56,7 +56,8 @@ def std_function(parts: list[Deviation]) -> Callable[..., Array]:
     return lambda *inners: reduce(np.hypot, (part.at(inner) for part, inner in zip(parts, inners, strict=True)))
 
 
-def _constant_std(parts: list[Deviation]) -> Array:
+def constant_std(parts: list[Deviation]) -> Array:
+    """The standard deviation with every variable at zero."""
     return std_function(parts)(*(part.inner.constant for part in parts))
 
 
@@ -84,4 +85,4 @@ def _joined(builder: Builder, parts: list[Deviation], origin: Origin) -> Deviati
 
 
 def _as_diagonal(part: Deviation) -> Deviation:
-    return Deviation(_constant_std([part]), fixed(np.ones(1)), scales=np.ones((1, 1)))
+    return Deviation(constant_std([part]), fixed(np.ones(1)), scales=np.ones((1, 1)))

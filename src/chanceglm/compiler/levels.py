@@ -7,7 +7,7 @@ import numpy as np
 from chanceglm.compiler.builder import Builder
 from chanceglm.language.constraints import Chance
 from chanceglm.language.events import Event
-from chanceglm.language.expressions import Expression, fixed
+from chanceglm.language.expressions import Expression
 from chanceglm.language.losses import LossTerm
 from chanceglm.program import Array
 
@@ -35,7 +35,7 @@ def split_level(builder: Builder, term: LossTerm) -> tuple[list[LossTerm], float
         if family.band is not None:
             # The loss is at most loss(y + right t) exactly on the band from y - left t to y + right t.
             (left, right), width = family.band, builder.auxiliary((len(rows),))
-            add_loss(rows, fixed(y) + right * width)
+            losses.append(LossTerm(family, np.zeros(len(rows)), right * width, term.weights[rows]))
             require(rows, Event.of(-left * width, eta - y, right * width), is_exact=True)
         else:
             # On a band, loss <= max(loss(low), loss(high)) <= loss(low) + loss(high) - the least loss.

@@ -9,15 +9,19 @@ import numpy as np
 from chanceglm.compiler.builder import Builder, Origin, Rewrite
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Values, fixed
+from chanceglm.language.inputs import require
 from chanceglm.language.response import Response
 from chanceglm.program import Array
 
-OFFSETS = np.sinh(np.linspace(-4.0, 4.0, 17))
+NEAR = np.sinh(np.linspace(-4.0, 4.0, 17))
+FAR = np.array([60.0, 150.0, 350.0, 700.0])
+LEAST_RISK = 1e-12  # a distribution function has no more digits than this near 1
 
 
 def rewrite_response(builder: Builder, event: Event, risks: Array, origin: Origin, name: str) -> Rewrite:
     if event.lower.terms or event.upper.terms:
         raise ValueError(f"the bounds on the {event.quantity.family.name} response in {name} must be constants")
+    require(risks >= LEAST_RISK, f"the risk of {name}", f"at least {LEAST_RISK:g} for a response", risks)
     cases = np.column_stack([event.lower.constant, event.upper.constant, risks, event.quantity.dispersion])
     cases, first, copy_of = np.unique(cases, axis=0, return_index=True, return_inverse=True)
     response: Response = event.quantity.gathered(first)
@@ -49,7 +53,9 @@ def _grid(response: Response, lower: Array, upper: Array) -> Array:
             centre = np.zeros(len(ends))
     centre = np.where(np.isfinite(centre), centre, 0.0)
     low, high = response.family.domain
-    return np.clip(centre + OFFSETS[:, None] * np.maximum(1.0, np.abs(centre)), low + 1e-12, high - 1e-12)
+    near = centre + NEAR[:, None] * np.maximum(1.0, np.abs(centre))
+    grid = np.vstack([np.minimum(-FAR[::-1, None], near[0]), near, np.maximum(FAR[:, None], near[-1])])
+    return np.clip(grid, low + 1e-12, high - 1e-12)
 
 
 def _interval(surplus: Callable[[Array], Array], grid: Array) -> tuple[Array, Array, Array]:

@@ -16,6 +16,8 @@ from chanceglm.language.random_expressions import RandomExpression
 from chanceglm.program import Array
 from chanceglm.program.limits import require_memory
 
+STRICT_MARGIN = 2e-7
+
 
 def is_empirical(quantity: RandomExpression) -> bool:
     return isinstance(quantity.parts[0].source, Empirical) and quantity.is_single_draw
@@ -73,6 +75,9 @@ def rewrite_scenarios(
     owners = scenarios.owners
     bounds = ((event.upper, 1.0), (event.lower, -1.0))
     sides = [(scenarios.values - b.gathered(owners)).scaled(sign) for b, sign in bounds if np.isfinite(b.constant[0])]
+
+    if event.strict:  # an observation on the bound counts against the event, so keep clear of it
+        sides = [side + STRICT_MARGIN * (np.abs(side.constant).max() or 1.0) for side in sides]
 
     def excess(values: Values) -> Array:
         return reduce(np.maximum, (side.evaluate(values) for side in sides))

@@ -26,6 +26,13 @@ class Atom:
     def shape(self) -> Shape:
         return ()
 
+    def entries(self, shape: Shape, rows: Array) -> Atom:
+        """Some entries of an atom that is an array, once broadcast to `shape`."""
+        return self.take(np.broadcast_to(np.arange(np.prod(self.shape)).reshape(self.shape), shape).ravel()[rows])
+
+    def take(self, positions: Array) -> Atom:
+        raise NotImplementedError
+
     def __str__(self) -> str:
         return f"{self.label}({self.argument.names})"
 
@@ -38,6 +45,9 @@ class Abs(Atom):
     @property
     def shape(self) -> Shape:
         return self.argument.shape
+
+    def take(self, positions: Array) -> Atom:
+        return Abs(self.argument.gathered(positions))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +73,9 @@ class Norm(Atom):
     @property
     def shape(self) -> Shape:
         return self.argument.shape[:-1]
+
+    def take(self, positions: Array) -> Atom:
+        return Norm(self.argument[positions])
 
 
 class Convex(Operand):
@@ -103,7 +116,7 @@ class Convex(Operand):
     def __le__(self, other: Any) -> constraints.Constraint:
         if isinstance(other, Convex):
             self.__ge__(other)
-        return constraints.Bounded(self - other)
+        return constraints.Bounded(Convex(self.atoms, -constraints.Linear.ordering(self.affine, other).slack))
 
     def __ge__(self, other: Any) -> NoReturn:
         raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -28,7 +29,7 @@ class Statement:
 class Event(Statement):
     """lower <= quantity <= upper in each row, or with `outside` the opposite. A missing bound is infinite.
 
-    The quantity is a random expression or a response. `strict` matters only to a response with whole values.
+    The quantity is a random expression or a response. `strict` matters only where values can tie with a bound.
     """
 
     quantity: Any
@@ -103,6 +104,11 @@ class Magnitude(Comparable):
         band = Event.of(-half_width, self.quantity, half_width, strict=strict == below)
         return band if below else replace(band, outside=True)
 
+    def __add__(self, other: Any) -> NoReturn:
+        raise TypeError("abs(e) of a random e takes no arithmetic; move it to the bound, as in abs(e) <= c")
+
+    __mul__ = __add__
+
     def __repr__(self) -> str:
         return f"abs({self.quantity!r})"
 
@@ -127,7 +133,7 @@ def joint(*events: Any, shares: Any = None) -> Joint:
 
     The allowed risk is split equally over all the rows, or between the events in proportion to `shares`.
     """
-    if len(events) == 1 and isinstance(events[0], list | tuple):
+    if len(events) == 1 and isinstance(events[0], Iterable) and not isinstance(events[0], Operand):
         events = tuple(events[0])
     if not events:
         raise ValueError("joint needs at least one event")

@@ -21,6 +21,8 @@ Shape: TypeAlias = tuple[int, ...]
 #: Each variable's entries in row-major order, by its key.
 Values: TypeAlias = Mapping[int, Array]
 
+NOT_AFFINE = "a product of variables is not affine; for w'w use cg.sum_squares(w)"
+
 
 class Expression(Operand):
     """An array of affine functions of the variables: `constant` plus one block per term."""
@@ -129,7 +131,7 @@ class Expression(Operand):
             return NotImplemented
         if isinstance(other, Expression):
             if self.terms and other.terms:
-                raise TypeError("a product of variables is not affine; for w'w use cg.sum_squares(w)")
+                raise TypeError(NOT_AFFINE)
             return other * self if other.terms else self * other.constant.reshape(other.shape)
         if sp.isspmatrix(other):
             raise TypeError("* with a sparse matrix is ambiguous; write the matrix product with @")
@@ -157,7 +159,11 @@ class Expression(Operand):
         if self.outranked_by(other):
             return NotImplemented
         if isinstance(other, Expression):
-            raise TypeError("a product of variables is not affine; for w'w use cg.sum_squares(w)")
+            if self.terms and other.terms:
+                raise TypeError(NOT_AFFINE)
+            if other.terms:
+                return other.premultiplied(self.constant.reshape(self.shape))
+            other = other.constant.reshape(other.shape)
         right = matrix(other, "the matrix A in w @ A").T
         return self.T.premultiplied(right if isinstance(right, np.ndarray) else right.tocsr()).T
 

@@ -32,6 +32,8 @@ def numbers(data: Any, name: str, *, infinite: bool = False, copy: bool | None =
     """`data` as finite floats, copied so that later changes to it cannot reach a Problem."""
     if sp.issparse(data):
         data = data.toarray()
+    if hasattr(data, "npartitions"):
+        raise TypeError(f"{name} needs its rows in memory, but is a Dask collection; call .compute() on it")
     if np.ma.is_masked(data):
         data = data.astype(float).filled(np.nan)
     if data is None or (isinstance(data, np.ndarray) and data.dtype.kind in "cmM"):

@@ -10,7 +10,7 @@ import numpy as np
 from chanceglm.language.constraints import Chance
 from chanceglm.language.convex import Atom, Convex
 from chanceglm.language.events import Event, Joint, require_event
-from chanceglm.language.expressions import Expression, Shape, affine
+from chanceglm.language.expressions import Expression, Shape, affine, fixed
 from chanceglm.language.inputs import per_row, probabilities
 from chanceglm.language.operand import Operand
 from chanceglm.language.random_expressions import RandomExpression, RandomOperand
@@ -47,6 +47,11 @@ class Prob(Operand):
 
     __lt__ = __gt__
 
+    def __add__(self, other: Any) -> NoReturn:
+        raise TypeError("a probability takes no arithmetic; write Prob(event) >= p, or Prob(bad event) <= eps")
+
+    __mul__ = __add__
+
     def _with_risk(self, event: Event | Joint, risk: Array) -> Chance:
         events = event.events if isinstance(event, Joint) else (event,)
         if any(member.outside for member in events):
@@ -54,6 +59,9 @@ class Prob(Operand):
                 "requiring a quantity to stay outside a band is not convex; "
                 "Prob(abs(e) <= c) >= p would work, and so would one side, Prob(e >= c) >= p"
             )
+        for member in events:
+            if (certain := (member.lower.constant == np.inf) | (member.upper.constant == -np.inf)).any():
+                raise ValueError(f"the bad event is certain at row {np.argmax(certain)}, where its bound is infinite")
         if isinstance(event, Event):
             if event.size == 1 and risk.ndim == 1 and len(risk) > 1:
                 rows = np.zeros(len(risk), dtype=np.intp)
@@ -71,6 +79,8 @@ class Prob(Operand):
 
 def Mean(expression: Any) -> Expression:
     """The expectation of each entry of a random expression, which is affine in the variables."""
+    if isinstance(expression, RandomOperand) and expression.shape[1:] not in ((), (1,)):
+        return fixed(expression.view().dense_mean())
     if isinstance(expression, RandomExpression | RandomOperand):
         return expression.random().mean
     return affine(expression, "the argument of Mean")
@@ -88,11 +98,15 @@ class TailMean(Atom):
     def shape(self) -> Shape:
         return self.argument.shape
 
+    def take(self, positions: Array) -> Atom:
+        return TailMean(self.argument.gathered(positions), self.risks[positions])
+
 
 def CVaR(expression: Any, level: Any) -> Convex:
     """The mean of each entry over its highest 1 - level. Bound it from above, or minimise it."""
     if not isinstance(expression, RandomExpression | RandomOperand):
         raise TypeError(f"CVaR takes a random expression such as x @ w + b, not {expression!r}")
-    random = expression.random()
-    risks = 1.0 - per_row(probabilities(level, "the level of CVaR"), random.size, "the level of CVaR")
+    random, levels = expression.random(), probabilities(level, "the level of CVaR")
+    random = random.broadcast(levels.shape) if random.size == 1 and levels.ndim == 1 else random
+    risks = 1.0 - per_row(levels, random.size, "the level of CVaR")
     return Convex.of(TailMean(random, risks))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property, reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -127,6 +128,8 @@ class RandomOperand(Comparable):
 
     def random(self) -> RandomExpression:
         view = self.view()
+        if self.shape[1:] == (1,):  # a random number per row
+            return self[:, 0]
         if len(self.shape) == 2:
             raise TypeError(f"random rows of shape {self.shape} need a vector to act on, as in x @ w, or x[:, j]")
         size = view.source.width
@@ -149,6 +152,12 @@ class RandomOperand(Comparable):
         if len(self.shape) < 2:
             return self.random()[key]
         view = self.view()
+        if isinstance(key, tuple) and len(key) == 2 and any(isinstance(part, slice) for part in key):
+            columns = np.asarray(np.arange(self.shape[1])[key[1]])
+            if np.array_equal(columns, np.arange(self.shape[1])):
+                return self[key[0]]
+            if columns.ndim == 1 and np.ndim(np.arange(self.shape[0])[key[0]]) == 1:
+                return RandomSum(((self[key[0]], columns),))
         if isinstance(key, tuple):
             rows, columns = (np.asarray(grid[key]) for grid in np.indices(self.shape))
             weights = fixed(view.scale[rows.ravel()])
@@ -161,6 +170,10 @@ class RandomOperand(Comparable):
         )
 
     def __add__(self, other: Any) -> Any:
+        if isinstance(other, RandomSum):
+            return NotImplemented
+        if isinstance(other, RandomOperand) and len(self.shape) == len(other.shape) == 2 and self.shape[1] > 1:
+            return RandomSum.of(self) + other
         if len(self.shape) < 2 or isinstance(other, Operand):
             return self.random() + other
         view, shift = self.view(), numbers(other, "the shift of random rows")
@@ -209,3 +222,31 @@ class RandomView(RandomOperand):
 
     def __repr__(self) -> str:
         return f"<random rows of shape {self.shape} from {self.source!r}>"
+
+
+class RandomSum(Operand):
+    """A sum of some columns of several random rows, waiting for `@ w`."""
+
+    rank = 2
+
+    def __init__(self, parts: tuple[tuple[RandomOperand, Array], ...]) -> None:
+        self.parts = parts
+
+    @classmethod
+    def of(cls, rows: Any) -> RandomSum:
+        if not isinstance(rows, RandomSum | RandomOperand):
+            raise TypeError("apply @ w to a sum or to columns of random rows before adding anything else")
+        return rows if isinstance(rows, RandomSum) else cls(((rows, np.arange(rows.shape[-1])),))
+
+    def __add__(self, other: Any) -> RandomSum:
+        return RandomSum(self.parts + RandomSum.of(other).parts)
+
+    def __mul__(self, other: Any) -> RandomSum:
+        return RandomSum(tuple((rows * other, columns) for rows, columns in self.parts))
+
+    def __matmul__(self, other: Any) -> RandomExpression:
+        weights = affine(other, "w in x @ w")
+        for _, columns in self.parts:
+            if weights.shape != columns.shape:
+                raise ValueError(f"{len(columns)} random columns do not fit w of shape {weights.shape} in x @ w")
+        return reduce(add, (rows @ weights.summed_into(columns, rows.shape[-1:]) for rows, columns in self.parts))

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from chanceglm.model.problem import Problem
 
 COLUMNS = ["name", "guarantee", "stated", "achieved", "lower", "upper", "worst_row", "rows", "basis"]
-ROUNDING = 1e-7  # in a row's own unit: a value this close to its bound is on it
+ROUNDING = 1e-7  # a smaller violation is the solver's rounding
 MOST_SIMULATED = 32  # rows of a sum of laws that are simulated, the nearest to their bounds first
 
 
@@ -39,26 +39,37 @@ class Estimate:
     basis: str
     is_pooled: bool = False
 
+    def figures(self) -> Array:
+        """The probability and the ends of its interval for each row; pooled rows all get their common ones."""
+        achieved, trials = self.achieved, np.broadcast_to(self.trials, self.achieved.shape)
+        if self.is_pooled:
+            achieved, trials = achieved.mean(keepdims=True), trials.sum(keepdims=True)
+        cases, copy_of = np.unique(achieved + 1j * np.minimum(trials, 1e300), return_inverse=True, equal_nan=False)
+        figures = np.array([cases.real, *_interval(cases.real, np.where(cases.imag < 1e300, cases.imag, np.inf))])
+        return np.broadcast_to(figures[:, copy_of], (3, len(self.achieved)))
+
 
 def audit(
     problem: Problem, solution: Solution, seed: Any, samples: int, data: Mapping[Any, Any] | None
 ) -> pd.DataFrame:
-    if samples < 1:
+    if not samples >= 1:
         raise ValueError(f"samples must be positive, but is {samples}")
     for variable in problem.variables:
         solution[variable]  # raises if the solution lacks it
     if solution.problem.key == problem.key:
-        entries = [(r.name, r.constraint, r.guarantee, r.units) for r in solution.reports]
+        entries = [(r.name, r.constraint, r.guarantee, r.slacks) for r in solution.reports]
     else:
-        units, declared = problem.compiled.units(1.0), problem.compiled.declared
-        entries = [(d.name, d.constraint, d.rewrite.guarantee, units[d.slots]) for d in declared if not d.is_implied]
+        declared = [entry for entry in problem.compiled.declared if not entry.is_implied]
+        entries = [(d.name, d.constraint, d.rewrite.guarantee, d.rewrite.slack(solution.values)) for d in declared]
     observations, rng, table = Observations(data or {}), np.random.default_rng(seed), []
-    for name, constraint, guarantee, units in entries:
+    for name, constraint, guarantee, slacks in entries:
         if isinstance(constraint, Chance):
-            ends = np.cumsum([event.size for event in constraint.events])
+            # Only the solver's own small miss is forgiven, which matters where a row has next to no spread.
+            forgiven = np.where((slacks < 0) & (slacks > -ROUNDING), -1.01 * slacks, 0.0)
+            ends, is_joint = np.cumsum([event.size for event in constraint.events]), constraint.joint_risk is not None
             estimates = [
-                _estimate(event, solution.values, ROUNDING * own, observations, rng, samples)
-                for event, own in zip(constraint.events, np.split(units, ends[:-1]), strict=True)
+                _estimate(event, solution.values, own, observations, rng, int(samples), every_row=is_joint)
+                for event, own in zip(constraint.events, np.split(forgiven, ends[:-1]), strict=True)
             ]
             table.append((name, guarantee, *_summarised(constraint, estimates)))
     observations.require_all_used()
@@ -66,19 +77,15 @@ def audit(
 
 
 def _summarised(constraint: Chance, estimates: list[Estimate]) -> tuple[Any, ...]:
-    achieved, stated = np.concatenate([e.achieved for e in estimates]), 1 - np.concatenate(constraint.risks)
-    trials = np.concatenate([np.broadcast_to(e.trials, e.achieved.shape) for e in estimates])
-    basis, rows = "; ".join(dict.fromkeys(e.basis for e in estimates)), len(achieved)
+    stated, basis = 1 - np.concatenate(constraint.risks), "; ".join(dict.fromkeys(e.basis for e in estimates))
+    figures = np.concatenate([estimate.figures() for estimate in estimates], axis=1)
     if constraint.joint_risk is not None:
-        ends = [achieved, *_interval(achieved, trials)]
-        if estimates[0].is_pooled:  # the mean failure rate of the rows stands for each of them
-            ends = [achieved, *(np.full(rows, end) for end in _interval(achieved.mean(), trials.sum()))]
-        union = (max(0.0, 1 - np.nansum(1 - end)) for end in ends)
-        return 1 - constraint.joint_risk, *union, None, rows, f"{basis}, by the union bound"
+        union = np.maximum(1 - (1 - figures).sum(axis=1), 0.0)
+        return 1 - constraint.joint_risk, *union, None, len(stated), f"{basis}, by the union bound"
     if estimates[0].is_pooled:
-        return stated.mean(), achieved.mean(), *map(float, _interval(achieved.mean(), trials.sum())), None, rows, basis
-    worst = np.argmin(np.nan_to_num(achieved - stated, nan=np.inf))
-    return stated[worst], achieved[worst], *map(float, _interval(achieved[worst], trials[worst])), worst, rows, basis
+        return stated.mean(), *figures[:, 0], None, len(stated), basis
+    worst = np.argmin(np.nan_to_num(figures[0] - stated, nan=np.inf))
+    return stated[worst], *figures[:, worst], worst, len(stated), basis
 
 
 def _interval(share: Array, trials: Array) -> tuple[Array, Array]:
@@ -91,14 +98,24 @@ def _interval(share: Array, trials: Array) -> tuple[Array, Array]:
 
 
 def _estimate(
-    event: Event, values: Values, rounding: Array, observations: Observations, rng: np.random.Generator, samples: int
+    event: Event,
+    values: Values,
+    rounding: Array,
+    observations: Observations,
+    rng: np.random.Generator,
+    samples: int,
+    *,
+    every_row: bool,
 ) -> Estimate:
     quantity, lower, upper = event.quantity, event.lower.evaluate(values), event.upper.evaluate(values)
     if isinstance(quantity, Response):
         return Estimate(
             quantity.probability(quantity.eta.evaluate(values), lower, upper, event.strict), np.inf, "exact"
         )
-    lower, upper = lower - rounding, upper + rounding
+    # A value on its bound is inside the event unless that is strict.
+    outward = -1e-13 if event.strict else 1e-13
+    lower = lower - rounding - outward * np.maximum(np.abs(np.nan_to_num(lower)), 1e-100)
+    upper = upper + rounding + outward * np.maximum(np.abs(np.nan_to_num(upper)), 1e-100)
 
     def share(owners: Array, outcomes: Array, weights: Array | float) -> Array:
         return np.bincount(owners, weights * ((outcomes >= lower[owners]) & (outcomes <= upper[owners])), event.size)
@@ -107,7 +124,8 @@ def _estimate(
         owners, outcomes, is_pooled = observations.outcomes(quantity, values)
         counts = np.bincount(owners, minlength=event.size)
         achieved = np.divide(share(owners, outcomes, 1.0), counts, out=np.full(event.size, np.nan), where=counts > 0)
-        return Estimate(achieved, counts, "given rows, pooled" if is_pooled else "given rows", is_pooled)
+        missing = f" (none for {np.count_nonzero(counts == 0)} of the groups)" if not counts.all() else ""
+        return Estimate(achieved, counts, "given rows, pooled" if is_pooled else f"given rows{missing}", is_pooled)
     if is_empirical(quantity):
         scenarios = Scenarios.of(quantity)
         achieved = share(scenarios.owners, scenarios.values.evaluate(values), scenarios.probabilities)
@@ -125,8 +143,9 @@ def _estimate(
     ):
         failure = _worst_failure(-below, above) if isinstance(law, Moments) else law.tail(-below) + law.tail(above)
         return Estimate(np.maximum(1 - failure, 0.0), np.inf, "worst case")
-    achieved = np.full(event.size, np.nan)
-    for row in np.argsort(np.minimum(-below, above))[:MOST_SIMULATED]:
+    achieved, count = np.full(event.size, np.nan), event.size if every_row else MOST_SIMULATED
+    samples = min(samples, max(samples * MOST_SIMULATED // count, 2000))
+    for row in np.argsort(np.minimum(-below, above))[:count]:
         draws = mean[row] + _simulated_noise(quantity, row, values, rng, samples)
         achieved[row] = np.mean((draws >= lower[row]) & (draws <= upper[row]))
     return Estimate(achieved, samples, "simulated")

@@ -105,10 +105,12 @@ def require_bounded(compiled: Compiled) -> None:
     result = get_backend("native").solve(recession, tol=1e-6, time_limit=None, start=None)
     if result.x is None or min(slack.min() for slack in recession.slacks(result.x)) < -1e-8:
         return
-    if recession.objective(result.x) > -1e-6 * np.abs(recession.linear).max():
+    ray = result.x * (np.abs(result.x) > 1e-6)  # the rest is the solver's noise
+    cost = (np.abs(recession.linear) + recession.l1) @ np.abs(ray)
+    if np.abs(ray[: len(live)]).max() < 0.5 or recession.objective(ray) >= -1e-6 * cost:
         return
     v = np.zeros(program.size)
-    v[live] = result.x[: len(live)] * (np.abs(result.x[: len(live)]) > 1e-6)
+    v[live] = ray[: len(live)]
     direction = compiled.direction(v)
     names = [variable.name for variable in compiled.variables if direction[variable.key].any()]
     raise UnboundedError(

@@ -58,7 +58,7 @@ def solve_problem(
     is_optimal = gap <= verdict.allowed * min(1.0, tol / 1e-9)
     doubt = None
     if result.status != "time_limit" or is_optimal:
-        if not is_optimal:
+        if not is_optimal or _has_unseen_cost(problem, verdict):
             require_bounded(compiled)
         doubt = _existence_doubt(problem, verdict)
     if backend.proves_optimality and (doubt or not is_optimal):
@@ -133,6 +133,12 @@ def _confirm(
             if gap <= verdict.allowed:
                 return gap, second.duals
     return gap, None
+
+
+def _has_unseen_cost(problem: Problem, verdict: Verdict) -> bool:
+    """Whether some linear cost is too small for the gap to show that it falls without limit."""
+    costs = np.abs(problem.compiled.program.linear)
+    return bool(problem.objective.affine.terms) and bool(((costs > 0) & (costs < 10 * verdict.allowed)).any())
 
 
 def _existence_doubt(problem: Problem, verdict: Verdict | None) -> str | None:

@@ -55,7 +55,7 @@ def verify(compiled: Compiled, x: Array | None, tol: float) -> Verdict | None:
     with np.errstate(all="ignore"):
         objective = compiled.objective(values)
         slacks = np.concatenate([[np.inf], *(entry.rewrite.slack(values) for entry in compiled.declared)])
-    units = compiled.units(point_size(x))
+    units = compiled.units(x)
     is_feasible = bool((slacks >= -FEASIBILITY * tol * units).all() and np.isfinite(objective))
     allowed = tol * max(abs(objective), objective_floor(compiled.program))
     return Verdict(x, values, objective, slacks, units, is_feasible and _inside_domains(compiled, x, tol), allowed)

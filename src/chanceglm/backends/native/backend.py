@@ -32,8 +32,7 @@ class NativeBackend(Backend):
         with np.errstate(all="ignore"):
             for attempt in self._attempts(program, tol, deadline, start):
                 iterations += attempt.iterations
-                if attempt.x is not None or result.x is None or attempt.status == "time_limit":
-                    result = attempt
+                result = attempt if attempt.status != "failed" or _is_no_worse(program, attempt, result) else result
                 if attempt.status != "failed":
                     break
         return replace(result, iterations=iterations)
@@ -50,13 +49,26 @@ class NativeBackend(Backend):
         if x is None:
             yield Result("failed", message="no point inside the losses' domain was found")
             return
-        settings = [(layout, False)]
         if self.shortcuts and sum(cone.rows * cone.spread.width for cone in program.cones) > MANY_CONE_ENTRIES:
-            settings.insert(0, (layout, True))
+            yield _truncated(interior.solve(smooth, layout, x, tol, deadline, cones_as_rows=True), program)
+        yield _truncated(interior.solve(smooth, layout, x, tol, deadline), program)
         if len(layout.local) and (layout.is_delicate or layout.unformed) and smooth.size <= MOST_DENSE_RETRY:
-            settings.append((Layout(smooth, eliminate=False), False))
-        for chosen, as_rows in settings:
-            yield _truncated(interior.solve(smooth, chosen, x, tol, deadline, cones_as_rows=as_rows), program)
+            layout = Layout(smooth, eliminate=False)
+            yield _truncated(interior.solve(smooth, layout, x, tol, deadline), program)
+        # Steps jam if the answer is much larger than the start foresaw.
+        for slack in (1e5, 1e10) if smooth.size <= MOST_DENSE_RETRY else (1e5,):
+            yield _truncated(interior.solve(smooth, layout, x, tol, deadline, slack=slack), program)
+
+
+def _is_no_worse(program: Program, new: Result, old: Result) -> bool:
+    """Of two failures, the one nearer to feasible, and then the one with the lower objective."""
+    if new.x is None or old.x is None:
+        return old.x is None
+
+    def rank(x: Array) -> tuple[float, float]:
+        return max([1e-9, *(-slacks.min() for slacks in program.slacks(x))]), program.objective(x)
+
+    return rank(new.x) <= rank(old.x)
 
 
 def _truncated(result: Result, program: Program) -> Result:

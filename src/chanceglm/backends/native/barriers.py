@@ -17,20 +17,16 @@ def _dot(left: Array, right: Array) -> Array:
     return np.einsum("ij,ij->i", left, right)
 
 
-def _initial_slack(margins: Array) -> Array:
-    return np.maximum(np.abs(margins), 1.0)
-
-
 class RowBarrier:
     """Linear rows; or cones taken as smooth rows, which is cheaper but fails at an apex."""
 
     ds: Array
     dz: Array
 
-    def __init__(self, margins: Margins, x: Array, mu: float) -> None:
+    def __init__(self, margins: Margins, x: Array, mu: float, least_slack: float) -> None:
         self.margins = margins
         self.spare: Array | None = None
-        self.s = _initial_slack(margins.evaluate(x)[0])
+        self.s = np.maximum(np.abs(margins.evaluate(x)[0]), least_slack)
         self.z = mu / self.s
 
     def measure(self, x: Array) -> tuple[Array, float]:
@@ -76,11 +72,11 @@ class ConeBarrier:
     ds: Array
     dz: Array
 
-    def __init__(self, cones: ConeBatch, x: Array, mu: float) -> None:
+    def __init__(self, cones: ConeBatch, x: Array, mu: float, least_slack: float) -> None:
         self.bound, self.spread = cones.bound, cones.spread
         s1 = self.spread.vectors(x)
         norms = np.sqrt(_dot(s1, s1))
-        self.s = norms + np.maximum(_initial_slack(self.bound(x) - norms), 0.5 * norms)
+        self.s = norms + np.maximum(np.abs(self.bound(x) - norms), np.maximum(0.5 * norms, least_slack))
         self.z = mu / self.s
         self.s1, self.z1 = s1, s1 * (-self.z / self.s)[:, None]
 

@@ -21,13 +21,22 @@ TO_BOUNDARY = 0.99
 AIM = 3e-3  # of the tolerance, so that the point is close to the optimum as well as the objective
 
 
-def solve(program: Program, layout: Layout, x: Array, tol: float, deadline: float, *, cones_as_rows: bool) -> Result:
-    """Minimise a program that has no l1 term, from a point inside its losses' domain."""
+def solve(
+    program: Program,
+    layout: Layout,
+    x: Array,
+    tol: float,
+    deadline: float,
+    *,
+    cones_as_rows: bool = False,
+    slack: float = 1.0,
+) -> Result:
+    """Minimise a program that has no l1 term, from a point inside its losses' domain and slacks of at least `slack`."""
     smooth, floor, radius = Smooth(program), objective_floor(program), tightest_radius(program)
     point = smooth.evaluate(x)
     gradient = smooth.gradient(point)
     count = sum(batch.rows for batch in Margins.of(program))
-    barriers = _initial_barriers(program, point, cones_as_rows=cones_as_rows)
+    barriers = _initial_barriers(program, point, slack, cones_as_rows=cones_as_rows)
     y, ends = np.zeros(sum(rows.rows for rows in program.equalities)), np.cumsum([r.rows for r in program.equalities])
     best, best_error, status, progress = Result("failed"), np.inf, "failed", Progress()
     method = "interior point, cones as smooth rows" if cones_as_rows and program.cones else "interior point"
@@ -107,8 +116,10 @@ class Progress:
         return self.idle >= patience
 
 
-def _initial_barriers(program: Program, point: Point, *, cones_as_rows: bool) -> list[RowBarrier | ConeBarrier]:
-    """Slacks of at least 1, and duals that together are as large as the objective's slope."""
+def _initial_barriers(
+    program: Program, point: Point, slack: float, *, cones_as_rows: bool
+) -> list[RowBarrier | ConeBarrier]:
+    """Their duals together are as large as the objective's slope."""
     x, batches, costs = point.x, Margins.of(program), np.abs(program.linear)
     slope = costs.sum() + program.ridge.sum() + sum(np.abs(part).sum() for part in (*point.firsts, *point.seconds))
     mu = (float(slope) or 1.0) / max(sum(batch.rows for batch in batches), 1)
@@ -116,8 +127,8 @@ def _initial_barriers(program: Program, point: Point, *, cones_as_rows: bool) ->
         mu = max(mu, float(np.sqrt(mu * costs.max())))
     as_rows = batches if cones_as_rows else batches[: len(program.inequalities)]
     return [
-        *(RowBarrier(batch, x, mu) for batch in as_rows),
-        *(ConeBarrier(cone, x, mu) for cone in (() if cones_as_rows else program.cones)),
+        *(RowBarrier(batch, x, mu * slack, slack) for batch in as_rows),
+        *(ConeBarrier(cone, x, mu * slack, slack) for cone in (() if cones_as_rows else program.cones)),
     ]
 
 

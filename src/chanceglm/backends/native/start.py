@@ -81,5 +81,5 @@ def _deep_inside(program: Program) -> Array:
         return np.zeros(program.size)
     deepest = Program.minimising(depth.adjoint(np.ones(1)))
     deepest = replace(deepest, ridge=np.full(size, 1e-6), inequalities=(*walls, depth.with_offset(np.ones(1))))
-    x = interior.solve(deepest, Layout(deepest), np.zeros(size), 1e-4, np.inf, cones_as_rows=False).x
+    x = interior.solve(deepest, Layout(deepest), np.zeros(size), 1e-4, np.inf).x
     return np.zeros(program.size) if x is None else x[:-1]
