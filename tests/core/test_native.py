@@ -132,11 +132,14 @@ def test_l1_fits_with_a_chance_constraint_match_clarabel(family, layout):
     assert layout == "wide" or all(rows.dense.size <= 2 * rows.rows + 60 for rows in problem.compile().inequalities)
 
 
-@pytest.mark.parametrize("kind", ["hinge", "level", "apex"])
+@pytest.mark.parametrize("kind", ["hinge", "level", "apex", "moments"])
 def test_many_cones_give_the_optimum_of_the_full_method(kind):
     (X, y), w, b = logistic_data(6000, 8), cg.Variable(8), cg.Variable()
     x = cg.Normal(X, std=np.random.default_rng(1).uniform(0.1, 0.3, X.shape) * (30 if kind == "apex" else 1))
     problem = cg.Problem((cg.Binomial() if kind == "level" else cg.Hinge()).loss(y, x @ w + b, level=0.9))
+    if kind == "moments":
+        band = cg.between(-3, cg.Moments(X[:3000], std=0.1 + 0.1 * X[:3000] ** 2) @ w + b, 2)
+        problem = cg.Problem(cg.Binomial().loss(y, X @ w + b), [cg.Prob(band) >= 0.9])
     quick, full = (problem.solve(method) for method in METHODS.values())
     assert quick.status == full.status == "optimal"
     assert quick.objective == pytest.approx(full.objective, rel=1e-7)

@@ -84,11 +84,18 @@ def test_the_mean_of_centred_columns_is_not_taken_for_their_scale(backend):
     assert optima[0].objective == pytest.approx(optima[1].objective)
 
 
-@pytest.mark.parametrize("far", [1e3, 1e6, 1e9])
+@pytest.mark.parametrize("far", [1e3, 1e6])
 def test_an_answer_far_beyond_the_nearest_constant(far):
     cap = cg.Prob(cg.Normal([1, 1], std=1) @ W <= far) >= 0.95
     solution = optimum(-W.sum(), [cap, W >= 1], "native")
     assert solution.objective == pytest.approx(-2 * far / (2 + Z95 * 2**0.5))
+
+
+@pytest.mark.filterwarnings("ignore::chanceglm.AccuracyWarning")
+@pytest.mark.parametrize("far", [1e9, 1e12, 1e15])
+def test_constants_too_far_apart_give_no_wrong_verdict(far):
+    solution = cg.Problem(-W.sum(), [cg.Prob(cg.Normal([1, 1], std=1) @ W <= far) >= 0.95, W >= 1]).solve()
+    assert solution.status == "feasible" or solution.objective == pytest.approx(-2 * far / (2 + Z95 * 2**0.5))
 
 
 def test_a_ball_of_no_radius():

@@ -9,6 +9,7 @@ import numpy as np
 
 from chanceglm.backends.registry import get_backend
 from chanceglm.compiler import Compiled, compile_problem
+from chanceglm.compiler.scaling import scale_rows
 from chanceglm.errors import InfeasibleError, UnboundedError
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.convex import Convex
@@ -124,6 +125,7 @@ def _recession_program(program: Program) -> Program:
     program = program.remapped(
         lambda rows: rows.with_offset(np.zeros(rows.rows)), program.linear, program.ridge, program.l1
     )
+    program = scale_rows(program)[0]  # a distant bound had made its row short
     program = program.widened(sum(loss.rows for loss in program.losses))
     linear, rows, first = program.linear.copy(), list(program.inequalities), size
     for loss in program.losses:

@@ -49,7 +49,8 @@ class NativeBackend(Backend):
         if x is None:
             yield Result("failed", message="no point inside the losses' domain was found")
             return
-        if self.shortcuts and sum(cone.rows * cone.spread.width for cone in program.cones) > MANY_CONE_ENTRIES:
+        wide = [cone for cone in program.cones if cone.spread.width > interior.NARROW]
+        if self.shortcuts and sum(cone.rows * cone.spread.width for cone in wide) > MANY_CONE_ENTRIES:
             yield _truncated(interior.solve(smooth, layout, x, tol, deadline, cones_as_rows=True), program)
         yield _truncated(interior.solve(smooth, layout, x, tol, deadline), program)
         if len(layout.local) and (layout.is_delicate or layout.unformed) and smooth.size <= MOST_DENSE_RETRY:

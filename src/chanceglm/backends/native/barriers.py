@@ -11,6 +11,7 @@ import numpy as np
 from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.newton import NewtonSystem
 from chanceglm.program import Array, ConeBatch
+from chanceglm.program.cones import reciprocal
 
 
 def _dot(left: Array, right: Array) -> Array:
@@ -62,8 +63,10 @@ class RowBarrier:
     def advance(self, length: float) -> None:
         self.s, self.z = self.s + length * self.ds, self.z + length * self.dz
 
-    def dual_vectors(self) -> Array | None:
-        return None
+    def dual_vectors(self) -> Array:
+        """For cones: z1 points against the cone's vector, with length z."""
+        assert self.margins.spread is not None
+        return self.margins.spread.vectors(self.x) * (-self.z * reciprocal(self.norms))[:, None]
 
 
 class ConeBarrier:
@@ -148,7 +151,7 @@ class ConeBarrier:
         self.z, self.z1 = self.z + length * self.dz, self.z1 + length * self.dz1
         del self.v, self.ds1, self.dz1, self.target
 
-    def dual_vectors(self) -> Array | None:
+    def dual_vectors(self) -> Array:
         return self.z1
 
 

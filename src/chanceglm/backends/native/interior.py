@@ -12,11 +12,12 @@ from chanceglm.backends.native.layout import Layout
 from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.newton import NewtonSystem
 from chanceglm.backends.native.smooth import Point, Smooth
-from chanceglm.program import Array, Duals, Program
+from chanceglm.program import Array, ConeBatch, Duals, Program
 from chanceglm.program.optimality import objective_floor, point_size, reach, tightest_radius
 
 MOST_ITERATIONS = 200
 PATIENCE = 15  # iterations without progress before giving up
+NARROW = 2  # a cone on this few entries always gets its dual vector
 TO_BOUNDARY = 0.99
 AIM = 3e-3  # of the tolerance, so that the point is close to the optimum as well as the objective
 
@@ -125,11 +126,13 @@ def _initial_barriers(
     mu = (float(slope) or 1.0) / max(sum(batch.rows for batch in batches), 1)
     if costs.max() > 0.8 * slope:  # one row may have to carry the whole cost
         mu = max(mu, float(np.sqrt(mu * costs.max())))
-    as_rows = batches if cones_as_rows else batches[: len(program.inequalities)]
-    return [
-        *(RowBarrier(batch, x, mu * slack, slack) for batch in as_rows),
-        *(ConeBarrier(cone, x, mu * slack, slack) for cone in (() if cones_as_rows else program.cones)),
-    ]
+    barriers: list[RowBarrier | ConeBarrier] = []
+    for batch in batches:
+        if batch.spread is None or (cones_as_rows and batch.spread.width > NARROW):
+            barriers.append(RowBarrier(batch, x, mu * slack, slack))
+        else:
+            barriers.append(ConeBarrier(ConeBatch(batch.bound, batch.spread), x, mu * slack, slack))
+    return barriers
 
 
 def _damped_step(
@@ -148,5 +151,5 @@ def _damped_step(
 
 def _duals(program: Program, barriers: list[RowBarrier | ConeBarrier], equalities: list[Array]) -> Duals:
     linear, conic = barriers[: len(program.inequalities)], barriers[len(program.inequalities) :]
-    vectors = tuple(found for barrier in conic if (found := barrier.dual_vectors()) is not None)
-    return Duals(tuple(b.z for b in linear), tuple(equalities), tuple(b.z for b in conic), vectors or None)
+    vectors = tuple(b.dual_vectors() for b in conic) if any(isinstance(b, ConeBarrier) for b in conic) else None
+    return Duals(tuple(b.z for b in linear), tuple(equalities), tuple(b.z for b in conic), vectors)
