@@ -223,3 +223,22 @@ def test_audit_at_the_apex_and_of_many_rows_needs_no_rows_of_samples():
         cg.sum_squares(w - 1), [cg.Prob(cg.Normal(RNG.normal(size=(50_000, 20)), std=1) @ w <= 1) >= 0.9]
     )
     assert large.audit(large.solve(), samples=10**6)["achieved"][0] == pytest.approx(0.9, abs=2e-3)
+
+
+def test_a_warm_start_survives_whitening_and_recentring():
+    w, b = cg.Variable(4), cg.Variable()
+    for loss in (cg.Binomial().loss(Y, (X + 1e4) @ w + b), cg.Gaussian().loss(1e3 * Y + 1e7, (X + 1e4) @ w + b)):
+        problem = cg.Problem(loss + cg.sum_squares(w[:2]), [w[3] <= 0.1])
+        solution = problem.solve()
+        assert problem.solve(start=solution).iterations == 0
+        assert problem.solve(start={w: 0.0}).objective == pytest.approx(solution.objective)
+
+
+def test_a_defined_variable_may_be_multiplied_by_data():
+    w, half = cg.Variable(4), cg.Variable(2)
+    tied = cg.Problem(cg.Binomial().loss(Y, X @ w), [2 * w[::-1] == half[[0, 0, 1, 1]] - 1])
+    solution = tied.solve()
+    direct = cg.Problem(cg.Binomial().loss(Y, X @ np.repeat(np.eye(2), 2, axis=0) @ half)).solve()
+    assert tied.compile().size == 2
+    assert solution.objective == pytest.approx(direct.objective)
+    assert_allclose(2 * solution[w][::-1], solution[half][[0, 0, 1, 1]] - 1)

@@ -237,3 +237,33 @@ def test_a_loss_at_a_level_is_the_bound_that_holds_with_that_probability(family,
     held = family.value(np.full(DRAWS, y), rows @ solution[w]) <= solution.objective
     assert 0.9 - 2e-3 <= held.mean() <= 0.9 + slack + 2e-3
     assert solution.guarantee == ("conservative" if slack else "exact")
+
+
+@pytest.mark.parametrize("law", ["normal", "t", "laplace"])
+@pytest.mark.parametrize(("level", "method"), [(0.3, None), (0.9, "exact")])
+def test_a_band_that_is_not_a_cone_is_searched_exactly(law, level, method):
+    (x, rows), half = draw(law), cg.Variable()
+    problem = cg.Problem(half, [cg.Prob(abs(x @ GOAL) <= half, method=method) >= level])
+    with pytest.raises(cg.NonconvexError):
+        problem.solve()
+    solution = problem.solve("ce")
+    check(solution, abs(rows @ GOAL) <= solution[half], level, "exact")
+
+
+def test_a_sum_with_empirical_rows_is_bounded_and_audited():
+    (x, rows), observed = draw("normal"), draw("t", seed=1)[1][:50]
+    solution, w = solved(lambda w: cg.Prob(x @ w + cg.Empirical(observed) @ w <= 2) >= 0.7)
+    happened = (rows + np.resize(observed, rows.shape)) @ w <= 2
+    check(solution, happened, 0.7, "conservative")
+    assert solution.problem.audit(solution)["achieved"][0] == pytest.approx(happened.mean(), abs=4e-3)
+
+
+def test_rows_may_be_shifted_scaled_and_summed_entry_by_entry():
+    rng = np.random.default_rng(4)
+    means, stds, signs = rng.uniform(size=(12, 3)), rng.uniform(size=(12, 3)), rng.choice([-2.0, 1.0], (12, 1))
+    x = cg.Normal(means, std=stds)
+    _, w = solved(lambda w: cg.Prob((signs * x - 1) @ w <= 1) >= 0.9)
+    spread = np.linalg.norm(signs * stds * w, axis=1)
+    assert stats.norm.cdf(1, (signs * means - 1) @ w, spread).min() == pytest.approx(0.9)
+    _, w = solved(lambda w: cg.Prob(cg.sum(x[:, 1] * (means @ w)) <= 1) >= 0.9)
+    assert stats.norm.cdf(1, means[:, 1] @ means @ w, np.linalg.norm(stds[:, 1] * (means @ w))) == pytest.approx(0.9)
