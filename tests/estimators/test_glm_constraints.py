@@ -10,10 +10,13 @@ import scipy.sparse as sp
 import sklearn
 from scipy import stats
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
+from sklearn.decomposition import PCA
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder, StandardScaler
 
 import chanceglm as cg
 from tests.data import read_data
@@ -161,11 +164,45 @@ def test_a_pipeline_can_rescale_the_errors_with_the_columns(tumours):
     assert pipeline["glm"].solution_.objective == pytest.approx(154.103322, rel=1e-6)
 
 
-def test_errors_left_behind_by_a_scaler_are_noticed(tumours):
+@pytest.mark.parametrize("step", [StandardScaler(), MinMaxScaler(), PCA(), FunctionTransformer(np.log1p)])
+def test_errors_left_behind_by_a_pipeline_are_refused(tumours, step):
     X, y, errors = tumours
-    steps = [("scale", StandardScaler()), ("glm", cg.ChanceGLMClassifier(constraints=cg.StableScore()))]
-    with pytest.warns(UserWarning, match="'x3' of X is standardised"):
-        Pipeline(steps).fit(X, y, glm__errors=errors)
+    model = cg.ChanceGLMClassifier(constraints=cg.StableScore())
+    for last in (model, GridSearchCV(model, {"l2": [1.0]}, error_score="raise")):
+        with pytest.raises(ValueError, match=r"column 0 of X .* leaves errors in the old units"):
+            Pipeline([("first", step), ("glm", last)]).fit(X, y, glm__errors=errors / 1000)
+    with pytest.raises(ValueError, match="leaves cov in the old units"):
+        make_pipeline(step, clone(model).set_params(constraints__cov=np.eye(10))).fit(X, y)
+
+
+def test_errors_that_a_pipeline_would_shift_are_refused(tumours):
+    X, y, errors = tumours
+    pipeline = make_pipeline(StandardScaler(), cg.ChanceGLMClassifier(constraints=cg.Margin()))
+    with sklearn.config_context(enable_metadata_routing=True), pytest.raises(ValueError, match="distort errors"):
+        pipeline.set_params(transform_input=["errors"]).fit(-X.to_numpy(), y, errors=errors)
+
+
+def test_errors_in_the_right_units_are_taken(tumours):
+    X, y, errors = tumours
+    model = cg.ChanceGLMClassifier(l2=0, constraints=cg.StableScore())
+    scaler = StandardScaler().fit(X)
+    by_hand = model.fit(scaler.transform(X), y, errors=errors / scaler.scale_)
+    assert by_hand.solution_.objective == pytest.approx(184.294657, rel=1e-6)
+    # Imputed columns keep their units, and a column without errors may be changed at will.
+    columns = make_column_transformer((SimpleImputer(), list(X)), (OneHotEncoder(), ["site"]))
+    pipeline = Pipeline([("columns", columns), ("glm", model)])
+    pipeline.fit(X.assign(site="a"), y, glm__errors=np.pad(errors, ((0, 0), (0, 1))))
+    assert model.solution_.objective == pytest.approx(184.294657, rel=1e-6)
+    sparse = Pipeline([("impute", SimpleImputer()), ("glm", model)]).fit(sp.csr_matrix(X), y, glm__errors=errors)
+    assert sparse["glm"].solution_.objective == pytest.approx(184.294657, rel=1e-6)
+
+
+def test_a_labelled_covariance_is_matched_by_name(tumours):
+    X, y, _ = tumours
+    cov = X.cov() / 4
+    for given in (cov.iloc[::-1, ::-1], cov.iloc[::-1], cov.iloc[::-1, ::-1].reset_index(drop=True)):
+        w = cg.ChanceGLMClassifier(constraints=cg.StableScore(cov=given)).fit(X, y).coef_[0]
+        assert np.sqrt(w @ cov @ w) == pytest.approx(1 / stats.norm.ppf(0.975), rel=1e-5)
 
 
 def test_routing_gives_the_offset_to_fit_and_score():

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from chanceglm import families
 from chanceglm.estimators.constraints import Margin, StableScore
 from chanceglm.estimators.glm_model import GLMModel
+from chanceglm.estimators.units import by_column_name, require_same_units
 from chanceglm.families import Family
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.convex import Convex, l1, sum_squares
@@ -129,8 +130,8 @@ class ChanceGLM(BaseEstimator):
         model = GLMModel(
             family, X, targets, w, b if self.fit_intercept else 0.0, rows, classes, weights, shift, spread, by
         )
-        if spread is not None and isinstance(X, np.ndarray):
-            _warn_if_unscaled(X, spread, columns)
+        if spread is not None:
+            require_same_units(X, spread, "errors")
         if len(rows) == count:
             return model
         per_row = {name: getattr(model, name) for name in ("X", "sample_weight", "offset", "by")}
@@ -235,11 +236,8 @@ def _errors(errors: Any, shape: tuple[int, int], names: Array | None) -> Array |
     """Named errors are matched to X's columns when the names are the same."""
     if errors is None:
         return None
-    labels = list(getattr(errors, "columns", errors.keys() if hasattr(errors, "keys") else []))
-    if names is not None and labels and set(labels) & set(names):
-        if unmatched := sorted(map(str, set(labels) ^ set(names))):
-            raise ValueError(f"errors must name every column of X and no other, but they differ in {unmatched}")
-        errors = [errors[name] for name in names] if isinstance(errors, dict) else errors[list(names)]
+    if order := by_column_name(errors, names, "errors"):
+        errors = [errors[name] for name in order] if isinstance(errors, dict) else errors[order]
     values = numbers(errors, "errors")
     if values.shape == (*shape, shape[1]):
         return values
@@ -247,17 +245,3 @@ def _errors(errors: Any, shape: tuple[int, int], names: Array | None) -> Array |
         raise ValueError(f"errors must have shape {shape[1:]}, {shape} or {(*shape, shape[1])}, not {values.shape}")
     require(values >= 0, "errors", "non-negative standard deviations", values, errors)
     return values
-
-
-def _warn_if_unscaled(X: Array, errors: Array, columns: list[str]) -> None:
-    """A standardised column with an error larger than its whole spread has most likely left its errors behind."""
-    variances = errors.diagonal(axis1=1, axis2=2) if errors.ndim == 3 else errors * errors
-    typical = np.broadcast_to(variances, X.shape).mean(axis=0)
-    worst = int(np.argmax(typical))
-    if typical[worst] > 1.0 and abs(X[:, worst].var() - 1.0) < 1e-9:
-        warnings.warn(
-            f"Column {columns[worst]!r} of X is standardised, but its errors are about {typical[worst] ** 0.5:.3g}. "
-            "A scaler does not rescale errors: use standardize=True in its place.",
-            UserWarning,
-            stacklevel=4,
-        )
