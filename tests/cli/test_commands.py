@@ -75,6 +75,49 @@ def test_solve_and_its_exit_codes(run, tmp_path):
     assert "p.py, line 2: ZeroDivisionError" in run("solve", "p.py", code=2)
 
 
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A folder whose problem and backend both import a file beside them."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    files = {
+        "own_parts.py": "from chanceglm.backends.native import NativeBackend\nFLOOR = 3\n"
+        "class Own(NativeBackend):\n    name = 'own'\n",
+        "model.py": "import chanceglm as cg\nfrom own_parts import FLOOR\nv = cg.Variable()\n"
+        "def build():\n    return cg.Problem(cg.sum_squares(v), [v >= FLOOR])\n",
+        "own.py": "import own_parts\nprint('chatter')\nbackend = own_parts.Own()\n",
+    }
+    (tmp_path / "project").mkdir()
+    for name, text in files.items():
+        (tmp_path / "project" / name).write_text(text)
+    yield
+    sys.modules.pop("own_parts", None)
+
+
+def test_a_users_files_import_their_neighbours_and_give_a_backend(run, project, tmp_path):
+    solved = run("solve", "project/model.py", "--backend", "project/own.py", "--json")
+    assert (solved["backend"], solved["objective"]) == ("own", pytest.approx(9))
+    (tmp_path / "t.csv").write_text("y,x\n1,0\n2,1\n6,2\n")
+    fitted = run("fit", "t.csv", "--target", "y", "--backend", "project/own.py", "--json")
+    assert (fitted["backend"], fitted["coefficients"]["x"]) == ("own", pytest.approx(2.5))
+    assert "must define `backend`" in run("solve", "project/model.py", "--backend", "project/model.py", code=2)
+
+
+def test_a_users_files_import_their_neighbours_in_a_benchmark(run, project):
+    assert "solved" in run("bench", "project/model.py", "--solver", "project/own.py", "--repeats", 1, "--check")
+
+
+@pytest.mark.parametrize("words", [("t.csv", "--level", "high"), ("t.csv", "--unknown"), ()])
+def test_a_misused_option_is_a_json_failure_too(run, words):
+    failure = run("fit", *words, "--json", code=2)
+    assert failure["exit_code"] == 2
+    assert (words[1] if words else "FILE") in failure["message"]
+
+
+def test_a_repeated_warning_is_shown_once(run, tmp_path):
+    (tmp_path / "p.py").write_text("import warnings\nwarnings.warn('again')\nwarnings.warn('again')\n")
+    assert run("solve", "p.py", code=2).count("Warning: again") == 1
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_ends_cleanly(tmp_path):
     (tmp_path / "p.py").write_text("import time\ndef build():\n    print('ready', flush=True)\n    time.sleep(60)\n")

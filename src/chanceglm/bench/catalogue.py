@@ -6,6 +6,7 @@ import copy
 import hashlib
 import re
 import runpy
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -24,9 +25,14 @@ PROBLEM_LINE, SOLVER_LINE = rb"(?m)^(def build\b|build\s*=)", rb"(?m)^(backend|c
 
 
 def definitions(path: str | Path) -> dict[str, Any]:
-    """The names that a Python file defines. It is never registered as a module, so it shadows no package."""
+    """The names that a Python file defines.
+
+    It can import the files beside it. Their folder is searched last, so that none of them shadows a package.
+    """
     if not Path(path).is_file():
         raise ValueError(f"{str(path)!r} is not a file")
+    if (folder := str(Path(path).resolve().parent)) not in sys.path:
+        sys.path.append(folder)
     return runpy.run_path(str(path))
 
 
@@ -39,6 +45,14 @@ def load_problem(path: str | Path) -> Problem:
     if not isinstance(problem, Problem):
         raise TypeError(f"build() in {str(path)!r} must return a cg.Problem, not {type(problem).__name__}")
     return problem
+
+
+def load_backend(path: str | Path) -> Backend:
+    """The file's `backend`."""
+    backend = definitions(path).get("backend")
+    if not isinstance(backend, Backend):
+        raise ValueError(f"{str(path)!r} must define `backend`, a cg.Backend instance")
+    return backend
 
 
 def load_contestants(path: str | Path) -> list[Contestant]:
@@ -144,7 +158,10 @@ def _contestants(given: Any) -> list[Contestant]:
     if found := [contestant for contestant in catalogue if contestant.name == given]:
         return found
     names = dict.fromkeys([*backend_names(), *(contestant.name for contestant in catalogue)])
-    raise ValueError(f"contestant {str(given)!r} is not a file, a folder, cvxpy:NAME or one of {', '.join(names)}")
+    raise ValueError(
+        f"contestant {str(given)!r} is not a file, a folder, cvxpy:NAME or one of {', '.join(names)}"
+        + ("" if catalogue else ". The peers are in solvers/ of a chanceglm checkout, and are not installed with it")
+    )
 
 
 def _all_in(path: Path) -> list[Contestant]:

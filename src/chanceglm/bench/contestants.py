@@ -49,7 +49,7 @@ class Contestant(ABC):
     def missing(self) -> str | None:
         """None if the contestant can run here, else the reason."""
         absent = [package for package in self.packages if find_spec(package) is None]
-        return f"not installed: {', '.join(absent)}" if absent else None
+        return f"not installed: {', '.join(absent)}; run `pip install {' '.join(absent)}`" if absent else None
 
     @abstractmethod
     def solve(self, case: Case, arrays: Arrays, *, tol: float, time_limit: float) -> Answer:

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import Annotated, NoReturn
 
 import typer
@@ -55,14 +56,20 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run one command and exit with its code. CHANCEGLM_TRACEBACK=1 lets an error through with its traceback."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
+    as_json, note_once = "--json" in arguments, cache(output.note)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: output.note(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: note_once(f"Warning: {message}")
             app(arguments, prog_name="chanceglm")
+    except SystemExit as ended:
+        misuse = ended.__context__  # typer has printed this, and exits while handling it
+        if as_json and misuse is not None and hasattr(misuse, "format_message"):
+            failures.print_json(misuse, misuse.format_message(), failures.BAD_INPUT)
+        raise
     except KeyboardInterrupt:
         sys.exit(failures.INTERRUPTED)
     except Exception as error:
         if os.environ.get("CHANCEGLM_TRACEBACK"):
             raise
-        sys.exit(failures.report(error, as_json="--json" in arguments))
+        sys.exit(failures.report(error, as_json=as_json))
     sys.exit(0)

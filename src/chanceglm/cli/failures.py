@@ -21,7 +21,7 @@ ARGUMENTS = re.compile(
     r"\b(header_row|encoding|separator|decimal|sheet|na|skip_rows|skip_missing|family|positive|by|scale)=(True|'[^']*'|\d+|)"
 )
 PHRASES = {
-    "`.limiting_fit`": "`chanceglm separation --limiting-fit`",
+    "report `.limiting_fit`": "run `chanceglm separation --limiting-fit`",
     "cg.sum_squares(w)": "`chanceglm fit --l2 1`",
     "summary(standard_errors=True) bootstraps": "--bootstrap gives",
 }
@@ -44,9 +44,13 @@ def report(error: Exception, *, as_json: bool) -> int:
     message = "\n".join([message, *getattr(error, "__notes__", ())])
     output.note(f"Error: {message}")
     if as_json:
-        names = {key: getattr(error, key) for key in ("constraints", "coefficients") if hasattr(error, key)}
-        output.print_json({"error": type(error).__name__, "message": message, "exit_code": code, **names})
+        print_json(error, message, code)
     return code
+
+
+def print_json(error: BaseException, message: str, code: int) -> None:
+    names = {key: getattr(error, key) for key in ("constraints", "coefficients") if hasattr(error, key)}
+    output.print_json({"error": type(error).__name__, "message": message, "exit_code": code, **names})
 
 
 def _exit_code(error: Exception) -> int:

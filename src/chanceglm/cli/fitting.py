@@ -93,7 +93,7 @@ def fit(
             l1=l1,
             l2=l2,
             standardize=standardize,
-            backend=backend,
+            backend=options.backend_of(backend),
             tol=tol,
             time_limit=time_limit,
         )
@@ -107,7 +107,7 @@ def fit(
         output.print_json(_described(model) | solution_fields(model.solution) | {"summary": tables, "audit": audit})
         return
     output.say(f"{model.title}\n\n{in_commands(repr(summary))}")
-    print_audit(audit)
+    print_audit(audit.drop(columns="worst_row"))  # a position among rows or groups, not a row of the file
 
 
 @reads_table
@@ -146,7 +146,7 @@ def slr(
             alpha=alpha,
             beta=beta,
             group_weights=group_weights,
-            backend=backend,
+            backend=options.backend_of(backend),
             random_state=seed,
             n_jobs=jobs,
             progress=False,

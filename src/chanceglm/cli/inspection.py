@@ -42,7 +42,7 @@ def separation(
             positive=positive,
             skip_missing=skip_missing,
             reference=reference,
-            backend=backend,
+            backend=options.backend_of(backend),
         )
         report = result.to_dict() if as_json else in_commands(repr(result))
         limits = {"limiting_fit": _limits(result)} if limiting_fit else {}
@@ -88,7 +88,7 @@ def select(
             lam,
             lam_ratio=lam_ratio,
             C=cost,
-            backend=backend,
+            backend=options.backend_of(backend),
             max_features=max_features,
             cv=cv or None,
             n_jobs=jobs,

@@ -7,8 +7,14 @@ from typing import Annotated
 
 from typer import Option
 
+import chanceglm as cg
+from chanceglm.cli import failures
+
 Json = Annotated[bool, Option("--json", help="Print JSON, with the names of the Python results.")]
-BackendName = Annotated[str, Option("--backend", metavar="NAME", help="One of `chanceglm backends`, or cvxpy:NAME.")]
+BackendName = Annotated[
+    str,
+    Option("--backend", metavar="NAME", help="One of `chanceglm backends`, cvxpy:NAME, or a FILE.py with `backend`."),
+]
 Tolerance = Annotated[float, Option("--tol", help="The relative accuracy that 'optimal' stands for.")]
 TimeLimit = Annotated[float | None, Option("--time-limit", metavar="SECONDS", help="Stop the backend after this long.")]
 Seed = Annotated[int, Option("--seed", min=0, help="Seeds whatever is random.")]
@@ -25,3 +31,13 @@ Positive = Annotated[
 SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out rows with a missing value in a column used.")]
 Save = Annotated[Path | None, Option("--save", metavar="MODEL.json", help="Save the model for `chanceglm predict`.")]
 Jobs = Annotated[int | None, Option("--jobs", metavar="N", help="Processes to use; -1 for every core.")]
+
+
+def backend_of(given: str) -> str | cg.Backend:
+    """What --backend stands for: a name, or the `backend` that a Python file defines."""
+    if not given.endswith(".py"):
+        return given
+    from chanceglm.bench.catalogue import load_backend
+
+    with failures.running(Path(given)):
+        return load_backend(given)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import chanceglm as cg
 from chanceglm.cli import failures, output
-from chanceglm.cli.options import BackendName, Json, Seed, TimeLimit, Tolerance
+from chanceglm.cli.options import BackendName, Json, Seed, TimeLimit, Tolerance, backend_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -114,7 +114,7 @@ def solve(
 
         with failures.running(file):
             problem = load_problem(file)
-        solution = problem.solve(backend, tol=tol, time_limit=time_limit)
+        solution = problem.solve(backend_of(backend), tol=tol, time_limit=time_limit)
         extras: dict[str, Any] = {"audit": problem.audit(solution, seed=seed)} if audit else {}
     if program:
         extras["program"] = str(problem.compile())

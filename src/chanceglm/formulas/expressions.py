@@ -129,7 +129,8 @@ class Expression:
                 if name not in (*FUNCTIONS, *SCALINGS, *BASES, *functions):
                     raise ValueError(
                         f"{self.text} calls {name}, which formulas do not know. Add it to the data as a column, or "
-                        "in Python pass your own in `functions`"
+                        "in Python pass your own in `functions`. A column's name that is not one word goes in "
+                        "backquotes, as in `dose (mg)`"
                     )
                 is_known = all(keyword.arg and not keyword.arg.startswith("_") for keyword in node.keywords)
             else:

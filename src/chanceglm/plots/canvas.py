@@ -8,7 +8,7 @@ try:
     import matplotlib.pyplot as plt
     from matplotlib.axes import Axes
 except ImportError as error:
-    raise ImportError("Plots need matplotlib: pip install 'chanceglm[plot]'") from error
+    raise ImportError("Plots need matplotlib; run `pip install matplotlib`.") from error
 
 
 def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
