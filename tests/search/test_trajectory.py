@@ -1,7 +1,8 @@
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, make_classification
 from sklearn.svm import SVC
 
 import chanceglm as cg
@@ -37,6 +38,31 @@ def test_equals_the_svc_loop_on_colon():
     accuracies = cg.loocv_trajectory(X, y, order)
     for count in (1, 2, 5, 20, 61, 62, 200):
         assert accuracies[count - 1] == svc_loop(X[:, order[:count]], y)
+
+
+def exact_loop(X, y):
+    """The same SVM by Clarabel, for columns on which SVC does not finish."""
+    Z, signs = (X - X.mean(axis=0)) / X.std(axis=0), 2.0 * y - 1.0
+    w, b, kept = cp.Variable(X.shape[1]), cp.Variable(), cp.Parameter(len(y), nonneg=True)
+    hinges = cp.pos(1 - cp.multiply(signs, Z @ w + b))
+    problem, right = cp.Problem(cp.Minimize(kept @ hinges + cp.sum_squares(w / X.std(axis=0)) / 2)), []
+    for row, rest in enumerate(1.0 - np.eye(len(y))):
+        kept.value = rest
+        problem.solve("CLARABEL")
+        right.append(signs[row] * (Z[row] @ w.value + b.value) > 0)
+    return np.mean(right)
+
+
+@pytest.mark.parametrize("units", [[1e3, 1e3, 1e3], [1e6, 1e6, 1e6], [1.0, 1e-3, 1e7]])
+def test_huge_columns_give_the_exact_svm(units):
+    X, noise = np.hsplit(np.random.default_rng(1).normal(size=(24, 4)), [3])
+    X, y = X * units, X[:, 0] + X[:, 2] + noise[:, 0] > 0
+    assert cg.loocv_trajectory(X, y).tolist() == [exact_loop(X[:, :count], y) for count in (1, 2, 3)]
+
+
+def test_many_support_vectors():
+    X, y = make_classification(90, 4, flip_y=0.4, random_state=0)
+    assert cg.loocv_trajectory(X, y, [2, 0]).tolist() == [svc_loop(X[:, columns], y) for columns in ([2], [2, 0])]
 
 
 def test_takes_names_and_text_labels():

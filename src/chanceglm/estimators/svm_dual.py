@@ -21,6 +21,10 @@ class GrowingKernel:
         self.columns, self.count = columns, 0
         self.gram = np.zeros((len(columns), len(columns)))
 
+    @property
+    def used(self) -> Array:
+        return self.columns[:, : self.count]
+
     def grow(self) -> None:
         column = self.columns[:, self.count]
         self.gram += column[:, None] * column
@@ -30,11 +34,12 @@ class GrowingKernel:
         """duals @ K, through the columns while they are few."""
         if 2 * self.count >= len(self.gram):
             return duals @ self.gram
-        used = self.columns[:, : self.count]
-        return (duals @ used) @ used.T
+        return (duals @ self.used) @ self.used.T
 
 
-def solve_duals(kernel: GrowingKernel, signs: Array, duals: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+def solve_duals(
+    kernel: GrowingKernel, signs: Array, duals: Array, lower: Array, upper: Array, passes: int | None = None
+) -> tuple[Array, Array]:
     """Improve each feasible row of `duals` in place. Returns the intercepts, and which rows reached their optimum.
 
     Each pass takes a Newton step on the free variables, as far as the bounds allow. After a whole step, the bound
@@ -45,7 +50,7 @@ def solve_duals(kernel: GrowingKernel, signs: Array, duals: Array, lower: Array,
     current, free = duals.copy(), (duals > lower) & (duals < upper)
     residuals = signs - kernel.times(current)
     ridge = RIDGE * (kernel.gram.diagonal().mean() or 1.0)
-    for _ in range(100 + 10 * len(signs)):
+    for _ in range(passes or 100 + 10 * len(signs)):
         whole = _newton_step(kernel.gram, ridge, residuals, current, free, lower, upper)
         residuals = signs - kernel.times(current)
         # At the optimum the intercept lies above the residuals of variables that can rise, and below the others'.

@@ -16,12 +16,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_X_y
 
 from chanceglm.estimators.svm_dual import GrowingKernel, solve_duals
+from chanceglm.families import Hinge
+from chanceglm.language.convex import sum_squares
+from chanceglm.language.expressions import Variable
 from chanceglm.language.inputs import matrix
+from chanceglm.model.problem import Problem
 from chanceglm.program import Array
 
 MAX_ROWS = 5000  # several rows x rows arrays are kept
 CLOSE_CALL = 0.01  # ten times SVC's tolerance
 SVC_STEPS = 200_000
+WARM_PASSES = 30
+ROUGH_STEPS = 50  # of SVC, per row
 BATCH_ENTRIES = 1 << 21
 
 
@@ -29,6 +35,7 @@ def loocv_trajectory(X: Any, y: Any, order: Any = None, C: float = 1.0) -> Array
     """Entry k is the leave-one-out accuracy of `SVC(kernel="linear", C=C)` on the columns `order[: k + 1]`.
 
     `order` holds column positions, or the names of a DataFrame's columns; by default, every column in turn.
+    On columns so large that SVC cannot reach its optimum, the accuracy is that of the exact SVM.
     With more than two classes, the pairs vote, as in SVC. If the order was found from these same rows, the
     accuracies flatter it: `CrossEntropySelector` gives an estimate that does not.
     """
@@ -86,22 +93,25 @@ class LeaveOneOutSvm:
         self.columns, self.centre, self.signs, self.C = columns, columns.mean(axis=0), signs, C
         self.kernel = GrowingKernel(columns - self.centre)  # the intercept is free, so only the rounding changes
         self.lower, self.upper = np.minimum(C * signs, 0.0), np.maximum(C * signs, 0.0)
-        self.duals, self.intercept, self.solved = np.zeros(len(signs)), 0.0, False
+        self.duals, self.w, self.intercept = np.zeros(len(signs)), np.zeros(0), 0.0
         self.fold_duals = np.zeros((len(signs), len(signs)))  # row i: the latest solution without row i
         self.alone = np.where(signs > 0, np.sum(signs > 0), np.sum(signs < 0)) == 1
 
     def add_column(self) -> Array:
         """For each row, a number with the sign of its decision value when it is left out."""
         self.kernel.grow()
-        (self.intercept,), (self.solved,) = solve_duals(
-            self.kernel, self.signs, self.duals[None], self.lower[None], self.upper[None]
-        )
-        decisions = self.kernel.times(self.duals) + self.intercept
+        solved = self._solve_all_rows()
+        decisions = self.kernel.used @ self.w + self.intercept
+        margins = self.signs * decisions
         # Leaving out a row that is no support vector changes nothing, provided that a free one pins the intercept.
         # Leaving out a misclassified row cannot help it.
         free = int(np.sum((self.duals > self.lower) & (self.duals < self.upper)))
-        known = ((self.duals == 0) | (self.signs * decisions < -CLOSE_CALL)) & (self.solved and free > 0)
-        folds = np.flatnonzero(~known & ~self.alone)
+        idle = self.duals == 0 if solved else margins > 1 + CLOSE_CALL
+        is_pinned = free > 0 if solved else np.abs(margins - 1).min() < 1e-4
+        folds = np.flatnonzero(~((idle | (margins < -CLOSE_CALL)) & is_pinned) & ~self.alone)
+        if not solved:
+            decisions[folds] = [self._primal_decision(row) for row in folds]
+            return np.where(self.alone, -self.signs, decisions)
         batch = max(1, BATCH_ENTRIES // (len(self.signs) + (free + 2) ** 2))
         for first in range(0, len(folds), batch):
             decisions[folds[first : first + batch]] = self._refit(folds[first : first + batch])
@@ -109,12 +119,37 @@ class LeaveOneOutSvm:
 
     def decide(self, rows: Array) -> Array:
         """The decision values of other rows, from the SVM on all of its own."""
-        count = self.kernel.count
-        decisions = (rows - self.centre[:count]) @ (self.duals @ self.kernel.columns[:, :count])
-        decisions += self.intercept
-        if self.solved and np.abs(decisions).min() >= CLOSE_CALL:
+        decisions = (rows - self.centre[: self.kernel.count]) @ self.w + self.intercept
+        if np.abs(decisions).min() >= CLOSE_CALL:
             return decisions
-        return self._ask_svc(np.arange(len(self.signs)), rows, decisions if self.solved else None)
+        return self._ask_svc(np.arange(len(self.signs)), rows, decisions)
+
+    def _solve_all_rows(self) -> bool:
+        """Update the SVM on all rows. Returns whether its dual reached the optimum."""
+        problem = (self.kernel, self.signs, self.duals[None], self.lower[None], self.upper[None])
+        (self.intercept,), (solved,) = solve_duals(*problem, passes=WARM_PASSES)
+        if not solved:
+            # A pass frees one variable, so when many must change SVC's rough solution is the quicker start.
+            rough = self._svc(np.arange(len(self.signs)), ROUGH_STEPS * len(self.signs))
+            if not rough.fit_status_:
+                self.duals[:] = 0.0
+                self.duals[rough.support_] = rough.dual_coef_[0]
+            (self.intercept,), (solved,) = solve_duals(*problem)
+        self.w = self.duals @ self.kernel.used
+        if not solved:
+            self.w, self.intercept = self._primal(np.arange(len(self.signs)))
+        return bool(solved)
+
+    def _primal(self, training: Array) -> tuple[Array, float]:
+        """The weights and intercept without the kernel, whose rounding swamps the margins when a column is huge."""
+        w, b = Variable(self.kernel.count), Variable()
+        loss = Hinge().loss(self.signs[training] > 0, self.kernel.used[training] @ w + b)
+        solution = Problem(self.C * loss + 0.5 * sum_squares(w)).solve()
+        return solution[w], float(solution[b])
+
+    def _primal_decision(self, row: int) -> float:
+        w, intercept = self._primal(np.delete(np.arange(len(self.signs)), row))
+        return float(self.kernel.used[row] @ w + intercept)
 
     def _refit(self, folds: Array) -> Array:
         own = (np.arange(len(folds)), folds)
@@ -126,12 +161,12 @@ class LeaveOneOutSvm:
         intercepts, solved = solve_duals(self.kernel, self.signs, duals, lower, upper)
         self.fold_duals[folds] = duals
         decisions = np.sum(duals * self.kernel.gram[folds], axis=1) + intercepts
+        decisions[~solved] = [self._primal_decision(row) for row in folds[~solved]]
         # SVC stops short of the optimum, so near a tie only SVC itself can say which way it falls.
-        for position in np.flatnonzero(~solved | (np.abs(decisions) < CLOSE_CALL)):
+        for position in np.flatnonzero(np.abs(decisions) < CLOSE_CALL):
             row = folds[position]
             rest = np.delete(np.arange(len(self.signs)), row)
-            exact = decisions[[position]] if solved[position] else None
-            decisions[position] = self._ask_svc(rest, self.columns[[row]], exact)[0]
+            decisions[position] = self._ask_svc(rest, self.columns[[row]], decisions[[position]])[0]
         return decisions
 
     def _without(self, folds: Array) -> Array:
@@ -145,10 +180,12 @@ class LeaveOneOutSvm:
         duals[np.arange(len(folds)), folds] = 0.0
         return duals
 
-    def _ask_svc(self, training: Array, rows: Array, exact: Array | None) -> Array:
+    def _ask_svc(self, training: Array, rows: Array, exact: Array) -> Array:
         """SVC's verdict on `rows`. On badly scaled columns it crawls, and then the `exact` decisions stand."""
-        count = self.kernel.count
-        machine = SVC(kernel="linear", C=self.C, max_iter=-1 if exact is None else SVC_STEPS)
+        machine = self._svc(training, SVC_STEPS)
+        return exact if machine.fit_status_ else machine.predict(rows[:, : self.kernel.count])
+
+    def _svc(self, training: Array, steps: int) -> SVC:
+        machine = SVC(kernel="linear", C=self.C, max_iter=steps)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            machine.fit(self.columns[training, :count], self.signs[training])
-        return exact if exact is not None and machine.fit_status_ else machine.predict(rows[:, :count])
+            return machine.fit(self.columns[training, : self.kernel.count], self.signs[training])
