@@ -119,9 +119,11 @@ def smooth_cases() -> list[Case]:
         Case("logistic loss", _program([0, 0], losses=_loss(Binomial(), *groups)), saturated),
         Case("probit loss", _program([0, 0], losses=_loss(Binomial(link="probit"), *groups)), saturated),
         Case("softmax loss", _program([0, 0], losses=softmax), _entropy(1, 2, 4)),
-        Case("capped Poisson loss", _program([0, 0], losses=counts, inequalities=(cap,)), np.e - 3 - 2 * np.log(2)),
         Case(
-            "logistic loss in a ball", _program([0, 0], losses=separated, cones=_ball(2**0.5)), 2 * np.log1p(1 / np.e)
+            "capped Poisson loss", _program([0, 0], losses=counts, inequalities=(cap,)), np.exp(1) - 3 - 2 * np.log(2)
+        ),
+        Case(
+            "logistic loss in a ball", _program([0, 0], losses=separated, cones=_ball(2**0.5)), 2 * np.log1p(np.exp(-1))
         ),
         Case("infeasible fit", _program([0, 0], losses=counts, inequalities=(cap, _rows([[1, 0]], -2))), np.inf),
     ]
