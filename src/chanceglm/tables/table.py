@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import infer_dtype
 
 from chanceglm.tables import spelling
 
@@ -110,7 +111,7 @@ class Table:
         if cells.dtype.kind in "biuf" and kind != "text":
             return self._unless_marked(cells.to_numpy(dtype=float, na_value=np.nan))
         text = as_text(cells)
-        is_declared = self.typed and isinstance(cells.dtype, pd.StringDtype | pd.ArrowDtype)
+        is_declared = self.typed and (isinstance(cells.dtype, pd.ArrowDtype) or infer_dtype(cells) == "string")
         if kind != "text" and not (is_declared and kind == "label"):
             values = self._numbers(name, text)
             if values is not None and is_declared and kind == "auto":
