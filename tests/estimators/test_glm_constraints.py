@@ -197,6 +197,30 @@ def test_errors_in_the_right_units_are_taken(tumours):
     assert sparse["glm"].solution_.objective == pytest.approx(184.294657, rel=1e-6)
 
 
+def test_errors_follow_their_labels_or_are_refused(tumours):
+    X, y, errors = tumours
+    model, errors = cg.ChanceGLMClassifier(l2=0, constraints=cg.StableScore()), pd.DataFrame(errors, columns=X.columns)
+    backwards, numbered = errors.iloc[:, ::-1], {name: k for k, name in enumerate(X)}
+    reverse = make_column_transformer(("passthrough", list(backwards)), verbose_feature_names_out=False)
+    for first, columns, given in [
+        ("passthrough", X, dict(backwards.items())),
+        ("passthrough", X.rename(columns=numbered), backwards.rename(columns=numbered)),
+        (SimpleImputer(), X, backwards),
+        (clone(reverse).set_output(transform="pandas"), X, errors),
+    ]:
+        Pipeline([("first", first), ("glm", model)]).fit(columns, y, glm__errors=given)
+        assert model.solution_.objective == pytest.approx(184.294657, rel=1e-6)
+    for given in (errors, errors.to_numpy()):
+        with pytest.raises(ValueError, match="old order"):
+            Pipeline([("first", reverse), ("glm", model)]).fit(X, y, glm__errors=given)
+
+
+def test_a_column_of_text_is_named(tumours):
+    X, y, _ = tumours
+    with pytest.raises((TypeError, ValueError), match="site"):
+        cg.ChanceGLMClassifier().fit(X.assign(site="a"), y)
+
+
 def test_a_labelled_covariance_is_matched_by_name(tumours):
     X, y, _ = tumours
     cov = X.cov() / 4

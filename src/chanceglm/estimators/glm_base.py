@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from chanceglm import families
 from chanceglm.estimators.constraints import Margin, StableScore
 from chanceglm.estimators.glm_model import GLMModel
-from chanceglm.estimators.units import by_column_name, require_same_units
+from chanceglm.estimators.units import in_column_order
 from chanceglm.families import Family
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.convex import Convex, l1, sum_squares
@@ -107,6 +107,9 @@ class ChanceGLM(BaseEstimator):
 
     def _model(self, X: Any, y: Any, sample_weight: Any, errors: Any, by: Any, offset: Any) -> GLMModel:
         self.__dict__.pop("solution_", None)  # a failed refit must not leave the old model answering for new columns
+        given = X
+        if isinstance(X, pd.DataFrame):
+            numbers(X.select_dtypes(exclude=["number", "bool"]), "X")  # names a column of text
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
         (count, width), names = X.shape, getattr(self, "feature_names_in_", None)
         X = matrix(X if names is None else pd.DataFrame(X, columns=names, copy=False), "X")
@@ -126,12 +129,10 @@ class ChanceGLM(BaseEstimator):
         if by is not None:
             groups, codes = group_codes(by, count)
             by = groups[codes]
-        shift, spread = _offset(offset, (count, *scores)), _errors(errors, X.shape, names)
+        shift, spread = _offset(offset, (count, *scores)), _errors(errors, given, X.shape)
         model = GLMModel(
-            family, X, targets, w, b if self.fit_intercept else 0.0, rows, classes, weights, shift, spread, by
+            family, X, targets, w, b if self.fit_intercept else 0.0, rows, classes, weights, shift, spread, by, given
         )
-        if spread is not None:
-            require_same_units(X, spread, "errors")
         if len(rows) == count:
             return model
         per_row = {name: getattr(model, name) for name in ("X", "sample_weight", "offset", "by")}
@@ -232,16 +233,13 @@ def _offset(offset: Any, shape: tuple[int, ...]) -> Array | None:
     return np.broadcast_to(values, shape)
 
 
-def _errors(errors: Any, shape: tuple[int, int], names: Array | None) -> Array | None:
-    """Named errors are matched to X's columns when the names are the same."""
+def _errors(errors: Any, X: Any, shape: tuple[int, int]) -> Array | None:
     if errors is None:
         return None
-    if order := by_column_name(errors, names, "errors"):
-        errors = [errors[name] for name in order] if isinstance(errors, dict) else errors[order]
-    values = numbers(errors, "errors")
+    values = in_column_order(errors, X, "errors")
     if values.shape == (*shape, shape[1]):
         return values
     if values.shape not in ((), shape[1:], shape):
         raise ValueError(f"errors must have shape {shape[1:]}, {shape} or {(*shape, shape[1])}, not {values.shape}")
-    require(values >= 0, "errors", "non-negative standard deviations", values, errors)
+    require(values >= 0, "errors", "non-negative standard deviations", values, X)
     return values

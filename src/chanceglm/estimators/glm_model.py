@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import pandas as pd
-
-from chanceglm.estimators.units import by_column_name, require_same_units
+from chanceglm.estimators.units import in_column_order
 from chanceglm.families import Family
 from chanceglm.language.expressions import Expression, Variable
-from chanceglm.language.inputs import numbers
 from chanceglm.language.laws import Empirical, Moments, Normal
 from chanceglm.language.random_rows import RandomRows
 from chanceglm.program import Array
@@ -38,6 +35,7 @@ class GLMModel:
     offset: Array | None
     errors: Array | None
     by: Array | None
+    _given_X: Any = None  # with its labels
 
     @cached_property
     def eta(self) -> Expression:
@@ -58,12 +56,7 @@ class GLMModel:
         if issubclass(kind, Empirical):
             raise ValueError("law must be 'normal', 'moments' or another law with a spread, not 'empirical'")
         if cov is not None:
-            if isinstance(cov, pd.DataFrame) and self.w.labels:
-                order = by_column_name(cov, self.w.labels[0], "cov") or slice(None)
-                cov = (cov if set(cov.index) == set(cov.columns) else cov.set_axis(cov.columns)).loc[order, order]
-            rows = kind(self.X, cov=cov, **options)
-            require_same_units(self.X, numbers(cov, "cov"), "cov")
-            return rows
+            return kind(self.X, cov=in_column_order(cov, self._given_X, "cov"), **options)
         if self.errors is None:
             raise ValueError("this constraint needs measurement errors: pass errors= to fit, or cov= to the constraint")
         return kind(self.X, **{"cov" if self.errors.ndim == 3 else "std": self.errors}, **options)

@@ -80,6 +80,8 @@ def _positions(order: Any, names: Any, width: int) -> Array:
     order = np.arange(width) if order is None else np.asarray(order)
     if order.ndim != 1 or order.dtype.kind == "b":
         raise ValueError("order must be a sequence of column positions or names")
+    if order.dtype.kind not in "iu" and not pd.Index(names).is_unique:
+        raise ValueError("X repeats a column name, so order must hold positions")
     positions = order if order.dtype.kind in "iu" else pd.Index(names).get_indexer(order)
     if len(bad := np.flatnonzero((positions < 0) | (positions >= width))):
         raise ValueError(f"order[{bad[0]}] is {order.tolist()[bad[0]]!r}, which is no column of X")
@@ -147,7 +149,7 @@ class LeaveOneOutSvm:
         solution = Problem(self.C * loss + 0.5 * sum_squares(w)).solve()
         return solution[w], float(solution[b])
 
-    def _primal_decision(self, row: int) -> float:
+    def _primal_decision(self, row: np.intp) -> float:
         w, intercept = self._primal(np.delete(np.arange(len(self.signs)), row))
         return float(self.kernel.used[row] @ w + intercept)
 

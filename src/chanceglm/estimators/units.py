@@ -15,6 +15,7 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
 
+from chanceglm.language.inputs import numbers
 from chanceglm.program import Array
 
 REMEDY = (
@@ -23,30 +24,65 @@ REMEDY = (
 )
 
 
-def by_column_name(spread: Any, names: Any, name: str) -> list[Any]:
-    """The names of X's columns if they are also the labels of `spread`. Empty if it goes by position."""
-    labels = set(getattr(spread, "columns", spread.keys() if hasattr(spread, "keys") else []))
-    if names is None or not labels & set(names):
-        return []
-    if unmatched := sorted(map(str, labels ^ set(names))):
+def in_column_order(spread: Any, X: Any, name: str) -> Array:
+    """`errors` or `cov` as an array whose last axis is the columns of X, as the estimator received it.
+
+    Labels are matched to X's where they are the same. It is refused if an enclosing Pipeline has changed a column
+    that has errors, or has moved one that cannot be followed by name.
+    """
+    steps = [(pipeline, given, passed) for pipeline, given, passed in _pipelines(X) if given is not passed]
+    order = own_order = _shared_labels(spread, X, name)
+    for _, given, passed in steps:
+        if not order and np.shape(given)[1:] == np.shape(passed)[1:] == np.shape(X)[1:]:
+            order = _shared_labels(spread, given, name)
+    if isinstance(spread, dict):
+        if not order:
+            raise ValueError(f"{name} is a dict, so its keys must be the column names of X, not {list(spread)[:3]}")
+        spread = np.transpose(np.broadcast_arrays(*(numbers(spread[key], name) for key in order)))
+    elif order and name == "cov":
+        rows = spread if set(spread.index) == set(order) else spread.set_axis(spread.columns)
+        spread = rows.loc[order, order]
+    elif order:
+        spread = spread[order]
+    values = numbers(spread, name)
+    for pipeline, given, passed in steps:
+        _require_same_columns(pipeline, _numeric(given), _numeric(passed), values, name, is_named=bool(own_order))
+    return values
+
+
+def _shared_labels(spread: Any, X: Any, name: str) -> list[Any]:
+    """The labels of X's columns if they are also those of `spread`. Empty if it goes by position."""
+    labels, columns = set(spread.keys() if hasattr(spread, "keys") else []), list(getattr(X, "columns", []))
+    if labels == set(columns):
+        return columns
+    if any(isinstance(label, str) for label in labels & set(columns)):
+        unmatched = sorted(map(str, labels ^ set(columns)))
         raise ValueError(f"{name} must name every column of X and no other, but they differ in {unmatched}")
-    return list(names)
+    return []
 
 
-def require_same_units(X: Any, spread: Array, name: str) -> None:
-    """Refuse `spread`, whose last axis is X's columns, if an enclosing Pipeline has changed a column with errors."""
-    is_measured = np.any(spread, axis=tuple(range(spread.ndim - 1)))
-    for pipeline, given, passed in _pipelines(X):
-        if given is passed:
-            continue
-        before, after = _numeric(given), _numeric(passed)
-        # Selecting, reordering and imputing leave a column's least and greatest values alone.
-        changed, fault = ~np.isin(_ranges(after), _ranges(before)), f"leaves {name} in the old units"
-        if name in (pipeline.transform_input or ()):
-            changed, fault = changed & ~_is_multiple(before, after), f"is no mere rescaling, and would distort {name}"
-        columns = np.flatnonzero(changed & is_measured if changed.shape == is_measured.shape else changed)
-        if len(columns):
-            raise ValueError(f"the Pipeline changes column {columns[0]} of X in a way that {fault}. {REMEDY}")
+def _require_same_columns(
+    pipeline: Pipeline, before: Any, after: Any, spread: Array, name: str, *, is_named: bool
+) -> None:
+    # Selecting, reordering and imputing leave a column's least and greatest values alone.
+    old, new = _ranges(before), _ranges(after)
+    changed, fault = ~np.isin(new, old), f"leaves {name} in the old units. {REMEDY}"
+    if name in (pipeline.transform_input or ()):
+        changed &= ~_is_multiple(before, after)
+        fault = f"is no mere rescaling, and would distort {name}. {REMEDY}"
+    elif old.shape == new.shape and not is_named and np.ptp(spread):
+        moved = (old != new) & ~changed & _is_measured(spread, len(new))
+        if moved.any():
+            raise ValueError(
+                f"the Pipeline moves another column of X to position {moved.argmax()}, and leaves {name} in the old "
+                f"order. Keep the order, or label {name} and have the steps pass on a DataFrame with the same labels"
+            )
+    if (changed := changed & _is_measured(spread, len(new))).any():
+        raise ValueError(f"the Pipeline changes column {changed.argmax()} of X in a way that {fault}")
+
+
+def _is_measured(spread: Array, width: int) -> Any:
+    return np.any(spread, axis=tuple(range(spread.ndim - 1)) if spread.shape[-1:] == (width,) else None)
 
 
 def _pipelines(X: Any) -> Iterator[tuple[Pipeline, Any, Any]]:
