@@ -61,7 +61,7 @@ def test_huge_columns_give_the_exact_svm(units):
 
 
 def test_many_support_vectors():
-    X, y = make_classification(90, 4, flip_y=0.4, random_state=0)
+    X, y = make_classification(120, 4, flip_y=0.4, random_state=0)
     assert cg.loocv_trajectory(X, y, [2, 0]).tolist() == [svc_loop(X[:, columns], y) for columns in ([2], [2, 0])]
 
 

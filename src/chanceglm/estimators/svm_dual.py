@@ -6,6 +6,8 @@ The constraints do not involve K, so a solution for one kernel is a feasible sta
 
 from __future__ import annotations
 
+from copy import copy
+
 import numpy as np
 
 from chanceglm.program import Array
@@ -30,11 +32,24 @@ class GrowingKernel:
         self.gram += column[:, None] * column
         self.count += 1
 
+    def among(self, rows: Array) -> GrowingKernel:
+        part = copy(self)
+        part.columns, part.gram = self.used[rows], self.gram[np.ix_(rows, rows)]
+        return part
+
     def times(self, duals: Array) -> Array:
         """duals @ K, through the columns while they are few."""
         if 2 * self.count >= len(self.gram):
             return duals @ self.gram
         return (duals @ self.used) @ self.used.T
+
+
+def improve_among(rows: Array, kernel: GrowingKernel, signs: Array, duals: Array, lower: Array, upper: Array) -> None:
+    """Optimise the variables of these rows in place. The others are held, and so only shift the linear term."""
+    part, moving = kernel.among(rows), duals[:, rows]
+    targets = signs[rows] - kernel.times(duals)[:, rows] + part.times(moving)
+    solve_duals(part, targets, moving, lower[:, rows], upper[:, rows])
+    duals[:, rows] = moving
 
 
 def solve_duals(
@@ -48,9 +63,10 @@ def solve_duals(
     intercepts, solved = np.zeros(len(duals)), np.zeros(len(duals), dtype=bool)
     pending = np.arange(len(duals))
     current, free = duals.copy(), (duals > lower) & (duals < upper)
+    signs = np.broadcast_to(signs, duals.shape)
     residuals = signs - kernel.times(current)
     ridge = RIDGE * (kernel.gram.diagonal().mean() or 1.0)
-    for _ in range(passes or 100 + 10 * len(signs)):
+    for _ in range(passes or 100 + 10 * duals.shape[1]):
         whole = _newton_step(kernel.gram, ridge, residuals, current, free, lower, upper)
         residuals = signs - kernel.times(current)
         # At the optimum the intercept lies above the residuals of variables that can rise, and below the others'.
@@ -66,8 +82,8 @@ def solve_duals(
         entering = np.where(top - anchor >= anchor - bottom, rising.argmax(axis=1), falling.argmin(axis=1))
         free[whole, entering[whole]] = True
         if done.any():
-            pending, current, free, residuals, lower, upper = (
-                part[~done] for part in (pending, current, free, residuals, lower, upper)
+            pending, signs, current, free, residuals, lower, upper = (
+                part[~done] for part in (pending, signs, current, free, residuals, lower, upper)
             )
     duals[pending] = current
     return intercepts, solved

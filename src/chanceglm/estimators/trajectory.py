@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_X_y
 
-from chanceglm.estimators.svm_dual import GrowingKernel, solve_duals
+from chanceglm.estimators.svm_dual import GrowingKernel, improve_among, solve_duals
 from chanceglm.families import Hinge
 from chanceglm.language.convex import sum_squares
 from chanceglm.language.expressions import Variable
@@ -27,6 +27,7 @@ MAX_ROWS = 5000  # several rows x rows arrays are kept
 CLOSE_CALL = 0.01  # ten times SVC's tolerance
 SVC_STEPS = 200_000
 WARM_PASSES = 30
+NEAR_ROWS = 24
 ROUGH_STEPS = 50  # of SVC, per row
 BATCH_ENTRIES = 1 << 21
 
@@ -114,9 +115,12 @@ class LeaveOneOutSvm:
         if not solved:
             decisions[folds] = [self._primal_decision(row) for row in folds]
             return np.where(self.alone, -self.signs, decisions)
+        nearest = np.argsort(np.abs(margins - 1))
         batch = max(1, BATCH_ENTRIES // (len(self.signs) + (free + 2) ** 2))
         for first in range(0, len(folds), batch):
-            decisions[folds[first : first + batch]] = self._refit(folds[first : first + batch])
+            decisions[folds[first : first + batch]] = self._refit(
+                folds[first : first + batch], nearest, 2 * free + NEAR_ROWS
+            )
         return np.where(self.alone, -self.signs, decisions)
 
     def decide(self, rows: Array) -> Array:
@@ -153,13 +157,16 @@ class LeaveOneOutSvm:
         w, intercept = self._primal(np.delete(np.arange(len(self.signs)), row))
         return float(self.kernel.used[row] @ w + intercept)
 
-    def _refit(self, folds: Array) -> Array:
+    def _refit(self, folds: Array, nearest: Array, near: int) -> Array:
+        """`nearest` orders the rows by distance from the margin. A refit seldom moves more than the first `near`."""
         own = (np.arange(len(folds)), folds)
         lower, upper = np.tile(self.lower, (len(folds), 1)), np.tile(self.upper, (len(folds), 1))
         lower[own] = upper[own] = 0.0
-        starts = np.stack([self.fold_duals[folds], self._without(folds)])
+        starts = np.stack([self.fold_duals[folds], self._without(folds, nearest)])
         objectives = np.sum(starts * (self.kernel.times(starts) / 2 - self.signs), axis=2)
         duals = starts[objectives.argmin(axis=0), own[0]]
+        if 3 * near < len(nearest):
+            improve_among(nearest[:near], self.kernel, self.signs, duals, lower, upper)
         intercepts, solved = solve_duals(self.kernel, self.signs, duals, lower, upper)
         self.fold_duals[folds] = duals
         decisions = np.sum(duals * self.kernel.gram[folds], axis=1) + intercepts
@@ -171,10 +178,10 @@ class LeaveOneOutSvm:
             decisions[position] = self._ask_svc(rest, self.columns[[row]], decisions[[position]])[0]
         return decisions
 
-    def _without(self, folds: Array) -> Array:
+    def _without(self, folds: Array, nearest: Array) -> Array:
         """The full solution with one row's dual set to zero, and as much taken off the other class's smallest."""
         sizes = np.abs(self.duals)
-        order = np.argsort(sizes)
+        order = nearest[np.argsort(sizes[nearest], kind="stable")]
         opposite = sizes[order] * (self.signs[order] != self.signs[folds, None])
         taken = np.clip(sizes[folds, None] - (np.cumsum(opposite, axis=1) - opposite), 0.0, opposite)
         duals = np.empty_like(taken)
