@@ -29,7 +29,7 @@ def binary_metrics(y: Any, predicted: Any, scores: Any = None, *, positive: Any 
     truth, called = column_or_1d(y) == positive, column_or_1d(predicted) == positive
     scores = called if scores is None else column_or_1d(scores)
     (npv, precision), (specificity, sensitivity), (_, f1), _ = metrics.precision_recall_fscore_support(
-        truth, called, labels=[False, True], zero_division=np.nan
+        truth, called, labels=[False, True], average=None, zero_division=np.nan
     )
     has_both = truth.any() and not truth.all()
     values = {

@@ -85,6 +85,7 @@ def test_all_the_insurance_rows(case):
 @example(stress.Case(312, "level", "shared", "no-interior", "constant", "l1"))
 @example(stress.Case(334, "quantile", "shared", "no-interior", "constant", "l1"))
 @example(stress.Case(1310, "counts", "shared", "equality", "shifted", "l1"))
+@example(stress.Case(362881, "level", "zero-rows", "cap", "plain", "l1"))
 def test_random_hard_problems_against_clarabel(method, case):
     problem, optimum = stress.build(case)
     solution = problem.solve(METHODS[method])

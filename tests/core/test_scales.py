@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
@@ -96,6 +97,19 @@ def test_an_answer_far_beyond_the_nearest_constant(far):
 def test_constants_too_far_apart_give_no_wrong_verdict(far):
     solution = cg.Problem(-W.sum(), [cg.Prob(cg.Normal([1, 1], std=1) @ W <= far) >= 0.95, W >= 1]).solve()
     assert solution.status == "feasible" or solution.objective == pytest.approx(-2 * far / (2 + Z95 * 2**0.5))
+
+
+@pytest.mark.parametrize("shift", [1e6, 1e8])
+def test_a_shifted_column_in_a_sparse_design(shift):
+    rows, w = np.column_stack([X[:, 0], X[:, 0] ** 2, X[:, 1] > 0.5]), cg.Variable(3)
+    designs = rows, sp.csr_array(rows + np.array([shift, 0, 0]))
+    plain, shifted = (optimum(cg.Binomial().loss(Y > 0, design @ w + B)).objective for design in designs)
+    assert shifted == pytest.approx(plain, rel=1e-6)
+
+
+def test_separation_is_found_even_when_time_runs_out():
+    with pytest.raises(cg.SeparationError):
+        cg.Problem(cg.Binomial().loss(X[:, 0] > 0, X @ W + B)).solve(time_limit=0)
 
 
 def test_a_ball_of_no_radius():

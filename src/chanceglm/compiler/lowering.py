@@ -79,6 +79,12 @@ class Lowering:
             if isinstance(matrix, np.ndarray):
                 dense_blocks.append((columns, matrix, 1.0))
             else:
+                # A column with hardly a zero is dense data, and may need centring as such.
+                if rows > FEW_ROWS and (full := np.bincount(matrix.indices, minlength=len(columns)) > 0.9 * rows).any():
+                    dense_blocks.append((columns[full], matrix[:, full].toarray(), 1.0))
+                    columns, matrix = columns[~full], matrix[:, ~full]
+                if not matrix.nnz:
+                    continue
                 part = sp.csr_array((matrix.data, columns[matrix.indices], matrix.indptr), shape=(rows, self.size))
                 sparse = part if sparse is None else sparse + part
         if sparse is not None and not sparse.data.all():

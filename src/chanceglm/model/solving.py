@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from chanceglm.backends.base import CONVEX, Backend, Result
+from chanceglm.backends.native import NativeBackend
 from chanceglm.backends.registry import get_backend, require_support
 from chanceglm.compiler import Compiled
 from chanceglm.errors import AccuracyWarning, SolveError, TimeLimitError
@@ -56,11 +57,9 @@ def solve_problem(
         _explain_failure(problem, backend, result, verdict)
     gap, duals = _confirm(compiled, backend, result, verdict, tol)
     is_optimal = gap <= verdict.allowed * min(1.0, tol / 1e-9)
-    doubt = None
-    if result.status != "time_limit" or is_optimal:
-        if not is_optimal or _has_unseen_cost(problem, verdict):
-            require_bounded(compiled)
-        doubt = _existence_doubt(problem, verdict)
+    if _has_unseen_cost(problem, verdict) if is_optimal else result.status != "time_limit":
+        require_bounded(compiled)
+    doubt = _existence_doubt(problem, verdict)
     if backend.proves_optimality and (doubt or not is_optimal):
         cause = "the time limit passed" if result.status == "time_limit" else f"it reported {_words(result)}"
         message = (
@@ -124,14 +123,22 @@ def _confirm(
     gap = verdict.gap(compiled, result.duals)
     if gap <= verdict.allowed:
         return gap, result.duals
-    native = get_backend("native")
-    if backend != native and result.status != "time_limit" and compiled.program.needs <= native.supports:
+    if result.status == "time_limit" or not compiled.program.needs <= CONVEX:
+        return gap, None
+    # At an apex the shortcuts can find the point without multipliers that prove it; the full method then does.
+    references: list[Backend] = [NativeBackend(), NativeBackend(shortcuts=False)]
+    if backend in references:
+        references = references[references.index(backend) + 1 :] if result.status == "optimal" else []
+    for native in references:
         second = native.solve(compiled.program, tol=tol, time_limit=None, start=verdict.x)
         reference = verify(compiled, second.x, max(tol, 1e-9))
         if reference is not None and reference.is_feasible:
-            gap = min(gap, abs(verdict.objective - reference.objective) + reference.gap(compiled, second.duals))
-            if gap <= verdict.allowed:
-                return gap, second.duals
+            own_gap = reference.gap(compiled, second.duals)
+            gap = min(gap, abs(verdict.objective - reference.objective) + own_gap)
+            if own_gap <= reference.allowed:
+                return gap, second.duals if gap <= verdict.allowed else None
+        if second.status != "optimal":
+            break
     return gap, None
 
 

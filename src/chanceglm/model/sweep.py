@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,7 @@ import numpy as np
 from chanceglm.backends.base import Backend
 from chanceglm.backends.registry import backend_names, get_backend
 from chanceglm.errors import AccuracyWarning, SolveError
+from chanceglm.language.expressions import Variable
 from chanceglm.model.problem import Problem, VariableMap
 from chanceglm.model.solution import Solution
 from chanceglm.model.solving import carried_values
@@ -92,6 +95,13 @@ def _predicted(path: Sweep, problem: Problem, value: Any) -> Solution | Variable
     return VariableMap(predicted)
 
 
+@cache
+def _warm_up(backend: str) -> None:
+    with suppress(SolveError), warnings.catch_warnings(action="ignore"):
+        unknown = Variable()
+        Problem(unknown, [unknown >= 1, unknown <= 2]).solve(backend)
+
+
 def compare(
     problem: Problem,
     backends: Iterable[str | Backend] | None = None,
@@ -101,7 +111,7 @@ def compare(
 ) -> pd.DataFrame:
     """A row per backend, by default every installed one. Refusals and failures stay in the table.
 
-    `time` is the seconds to solve and verify; the problem is compiled once, before the clock starts.
+    `time` is the seconds to solve and verify; compiling, and a named backend's first imports, are off the clock.
     """
     import pandas as pd
 
@@ -111,6 +121,8 @@ def compare(
     rows: list[tuple[Any, ...]] = []
     for choice in [backends] if isinstance(backends, str | Backend) else backends:
         name = choice if choice == "auto" else get_backend(choice).name
+        if isinstance(choice, str):
+            _warm_up(choice)
         began = time.perf_counter()
         try:
             with warnings.catch_warnings(action="ignore", category=AccuracyWarning):

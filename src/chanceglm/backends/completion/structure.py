@@ -21,7 +21,7 @@ def entries(rows: AffineMap) -> sp.csr_array:
 
 def lone_columns(matrix: sp.csr_array) -> Array:
     """Per row: its column if it has exactly one entry, else -1."""
-    return np.where(np.diff(matrix.indptr) == 1, np.append(matrix.indices, -1)[matrix.indptr[:-1]], -1)
+    return np.where(np.diff(matrix.indptr) == 1, np.concatenate((matrix.indices, [-1]))[matrix.indptr[:-1]], -1)
 
 
 def columns_in(matrix: sp.csr_array) -> Array:
