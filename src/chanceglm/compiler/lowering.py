@@ -154,7 +154,7 @@ def _side_by_side(blocks: list[tuple[Array, Array, Array | float]], rows: int) -
         return NO_COLUMNS, np.zeros((rows, 0))
     if len(blocks) == 1 and not isinstance(blocks[0][2], np.ndarray) and blocks[0][2] == 1:
         return blocks[0][:2]
-    union = np.unique(np.concatenate([columns for columns, _, _ in blocks]))
+    union = np.flatnonzero(np.bincount(np.concatenate([columns for columns, _, _ in blocks])))
     overlap = len(union) < sum(len(columns) for columns, _, _ in blocks)
     total = np.zeros((rows, len(union)))
     for columns, matrix, scale in blocks:

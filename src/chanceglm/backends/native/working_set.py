@@ -61,7 +61,7 @@ class WorkingSet:
             chosen[previous] = True
         eagerness = np.where(chosen, 0.0, np.abs(gradient) - l1)
         eager = np.flatnonzero(eagerness > 0)
-        chosen[eager[_least(-eagerness[eager], max(10, int(np.count_nonzero(x)) // 2))]] = True
+        chosen[eager[_least(-eagerness[eager], max(25, int(np.count_nonzero(x)) // 2))]] = True
         chosen[0] |= not chosen.any()
         self.columns = columns = np.flatnonzero(chosen)
         self.signs = np.where(x[columns] != 0, np.sign(x[columns]), np.where(gradient[columns] > 0, -1.0, 1.0))
