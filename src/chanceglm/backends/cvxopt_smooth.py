@@ -110,7 +110,7 @@ class Evaluation:
         """A program that opens with the balls' tangents, and second derivatives that give the Hessian of z'values."""
         rest, balls, factor = self.smooth.rest, self.smooth.balls, z[0] / self.smooth.unit
         squares = list(map(Balls.curvature, balls, split_by_batch(z[1:], balls)))
-        tangents = [jacobian.scaled(-np.ones(jacobian.rows)) for jacobian in self.jacobians]
+        tangents = [-jacobian for jacobian in self.jacobians]
         local = replace(
             rest,
             ridge=factor * rest.ridge,

@@ -10,7 +10,7 @@ from chanceglm.compiler.magnitude import NEAR_ONE, natural_size, recentred, resi
 from chanceglm.compiler.scaling import Block, Scaling
 from chanceglm.compiler.whitening import Whitening, whiten
 from chanceglm.program import AffineMap, Array, ConeBatch, DenseSpread, Loss, Program, Spread
-from chanceglm.program.affine import NO_COLUMNS
+from chanceglm.program.affine import NO_COLUMNS, sampled_rows
 
 SAMPLE_ROWS = 4000  # enough of a tall design to learn its scale
 
@@ -35,8 +35,7 @@ def scale_columns(program: Program, user_size: int) -> tuple[Program, Scaling]:
             break
     else:
         for cone in program.cones:
-            inner, weights = cone.spread.gram_rows(np.full(cone.rows, 1 / cone.rows))
-            _cover(scaling, covered, free & False, program, inner.scaled(np.sqrt(weights)), True, user_size)
+            _cover(scaling, covered, np.zeros_like(free), program, _mean_spread(cone), True, user_size)
     if scaling.blocks or (scaling.scale != 1).any():
         applied = {key: scaling.applied(rows) for key, rows in {id(rows): rows for rows in maps}.items()}
         linear = program.linear * scaling.scale
@@ -97,7 +96,7 @@ def _by_priority(program: Program) -> list[tuple[AffineMap, bool]]:
 
 def _entries(rows: AffineMap) -> int:
     """About how many coefficients are not zero."""
-    sample = rows.dense[:: max(1, rows.rows // 64)]
+    sample = rows.dense[sampled_rows(rows.rows, 64)]
     return int(np.count_nonzero(sample)) * rows.rows // len(sample) + (0 if rows.sparse is None else rows.sparse.nnz)
 
 
@@ -149,13 +148,18 @@ def _cover(
         scaling.blocks.append(Block(pivots, columns, matrix, columns[whitening.aliased], key))
 
 
+def _mean_spread(cone: ConeBatch) -> AffineMap:
+    """A map whose Gram matrix is the mean of the batch's S'S."""
+    inner, weights = cone.spread.gram_rows(np.full(cone.rows, 1 / cone.rows))
+    return inner.scaled(np.sqrt(weights))
+
+
 def _noise_squares(program: Program) -> Array:
     """Each variable's largest mean square inside a batch of norms, relative to the bounds on them."""
     squares = np.zeros(program.size)
     for cone in program.cones:
-        inner, weights = cone.spread.gram_rows(np.full(cone.rows, 1 / cone.rows))
         bound = np.mean(cone.bound.offset**2 + cone.bound.row_squares()) or 1.0
-        squares = np.maximum(squares, _mean_squares(inner.scaled(np.sqrt(weights))) / bound)
+        squares = np.maximum(squares, _mean_squares(_mean_spread(cone)) / bound)
     return squares
 
 
@@ -163,7 +167,7 @@ def _penalty_squares(program: Program) -> Array:
     """The mean square that a column would need for the data to pull on its variable as hard as its penalty does."""
     pull = np.abs(program.linear).sum()
     for loss in program.losses if program.ridge.any() or program.l1.any() else ():
-        sample = replace(loss, predictors=()).take(slice(None, None, max(1, loss.rows // SAMPLE_ROWS)))
+        sample = replace(loss, predictors=()).take(sampled_rows(loss.rows, SAMPLE_ROWS))
         curvature = 1.0
         if len(loss.predictors) == 1 and loss.function.differentiable:
             curvature = max(curvature, loss.function.derivatives(sample.y, loss.function.start(sample.y))[1].mean())
@@ -195,7 +199,7 @@ def _levelled(rows: AffineMap, spread: Spread | None, scaling: Scaling, covered:
     def known(part: AffineMap) -> AffineMap:
         return scaling.applied(part).restricted(np.flatnonzero(covered))
 
-    sample = slice(None, None, max(1, rows.rows // 500))
+    sample = sampled_rows(rows.rows, 500)
     sizes = known(rows.take(sample)).row_squares()
     if spread is not None:
         sizes = sizes + spread.take(sample).remapped(known).row_squares()

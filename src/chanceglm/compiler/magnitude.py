@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from chanceglm.program import AffineMap, Array, Loss, Program
+from chanceglm.program.affine import sampled_rows
 
 SAMPLE_ROWS = 500
 NEAR_ONE = 8.0  # a factor within this of 1 is not worth applying
@@ -23,7 +24,7 @@ def recentred(program: Program, design: AffineMap, user_size: int) -> tuple[Prog
     loss = next((loss for loss in program.losses if loss.predictors[0] is design), None)
     if design.rows < 3 * len(design.columns) + 5:
         return program, None
-    rows = slice(None, None, max(1, design.rows // max(SAMPLE_ROWS, 5 * len(design.columns))))
+    rows = sampled_rows(design.rows, max(SAMPLE_ROWS, 5 * len(design.columns)))
     targets = (0.0 if loss is None else loss.y[rows]) - design.offset[rows]
     sizes, free = np.abs(targets), (program.ridge[design.columns] == 0) & (program.l1[design.columns] == 0)
     free &= design.columns < user_size
@@ -59,7 +60,7 @@ def natural_size(program: Program) -> float:
 
 
 def _distance(squares: Loss) -> float:
-    rows = slice(None, None, max(1, squares.rows // SAMPLE_ROWS))
+    rows = sampled_rows(squares.rows, SAMPLE_ROWS)
     predictor = squares.predictors[0].take(rows)
     length = predictor.row_squares().sum() / max(len(predictor.columns), 1)
     return float(np.linalg.norm(squares.y[rows] - predictor.offset) / np.sqrt(length)) if length else 0.0
@@ -76,10 +77,10 @@ def _signed_distances(program: Program) -> list[Array]:
         found.append(slacks[squares > 0] / np.sqrt(squares[squares > 0]))
 
     for rows in (*program.inequalities, *program.equalities):
-        sample = rows.take(slice(None, None, max(1, rows.rows // SAMPLE_ROWS)))
+        sample = rows.take(sampled_rows(rows.rows, SAMPLE_ROWS))
         add(rows, sample.offset, sample.row_squares())
     for cone in program.cones:
-        cone = cone.take(slice(None, None, max(1, cone.rows // SAMPLE_ROWS)))
+        cone = cone.take(sampled_rows(cone.rows, SAMPLE_ROWS))
         add(cone.bound, cone.slack(zero), cone.bound.row_squares() + cone.spread.row_squares())
     return found
 

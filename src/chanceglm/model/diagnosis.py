@@ -73,7 +73,7 @@ def _phase_one(compiled: Compiled) -> tuple[bool, list[Array] | None]:
         return rows + AffineMap(program.size, last, room, None, np.zeros(rows.rows))
 
     floor = AffineMap(program.size, last, np.ones((1, 1)), None, np.ones(1))
-    opposites = [rows.scaled(-np.ones(rows.rows)) for rows in program.equalities]
+    opposites = [-rows for rows in program.equalities]
     phase_one = replace(
         Program.minimising(floor.adjoint(np.ones(1))),
         inequalities=(*map(relaxed, (*program.inequalities, *program.equalities, *opposites)), floor),
@@ -135,16 +135,15 @@ def _recession_program(program: Program) -> Program:
         linear[columns] = loss.weights
         rows += _asymptotes(loss, slope)
     box = AffineMap.picking(program.size, np.arange(size)).with_offset(np.ones(size))
-    rows += [box, box.scaled(-np.ones(size)).with_offset(np.ones(size))]
+    rows += [box, (-box).with_offset(np.ones(size))]
     return replace(program, linear=linear, constant=0.0, losses=(), inequalities=tuple(rows))
 
 
 def _asymptotes(loss: Loss, slope: AffineMap) -> list[AffineMap]:
     """Rows slope >= c * eta for each limit c of the derivative, and rows that stop eta where it has none."""
-    minus = -np.ones(loss.rows)
     if len(loss.predictors) > 1:  # the softmax tends to max_k eta_k - eta_y
         own = [predictor.scaled(1.0 * (loss.y == k)) for k, predictor in enumerate(loss.predictors)]
-        return [sum(own, slope + predictor.scaled(minus)) for predictor in loss.predictors]
+        return [sum(own, -predictor + slope) for predictor in loss.predictors]
     eta, rows, any_limit = loss.predictors[0], [], np.zeros(loss.rows, dtype=bool)
     for sign in (1.0, -1.0):
         with np.errstate(all="ignore"):

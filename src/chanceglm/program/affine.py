@@ -22,6 +22,11 @@ def row_chunks(rows: int, width: int) -> list[slice]:
     return [slice(first, first + step) for first in range(0, rows, step)]
 
 
+def sampled_rows(rows: int, wanted: int) -> slice:
+    """Evenly spaced rows: at least `wanted` of them, or all."""
+    return slice(None, None, max(1, rows // wanted))
+
+
 def weighted_gram(left: Any, weights: Array, right: Any = None) -> Array:
     """left' diag(weights) right as a dense array. Either matrix may be sparse; `right` defaults to `left`."""
     right = left if right is None else right
@@ -157,6 +162,9 @@ class AffineMap:
         """Row i multiplied by factors[i]."""
         sparse = None if self.sparse is None else scale_sparse_rows(self.sparse, factors)
         return AffineMap(self.size, self.columns, self.dense * factors[:, None], sparse, self.offset * factors)
+
+    def __neg__(self) -> AffineMap:
+        return self.scaled(-np.ones(self.rows))
 
     def with_offset(self, offset: Array) -> AffineMap:
         return AffineMap(self.size, self.columns, self.dense, self.sparse, offset)

@@ -32,9 +32,10 @@ class NativeBackend(Backend):
         with np.errstate(all="ignore"):
             for attempt in self._attempts(program, tol, deadline, start):
                 iterations += attempt.iterations
-                result = attempt if attempt.status != "failed" or _is_no_worse(program, attempt, result) else result
                 if attempt.status != "failed":
-                    break
+                    return replace(attempt, iterations=iterations)
+                if _is_no_worse(program, attempt, result):
+                    result = attempt
         return replace(result, iterations=iterations)
 
     def _attempts(self, program: Program, tol: float, deadline: float, start: Array | None) -> Iterator[Result]:

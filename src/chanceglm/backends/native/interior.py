@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 from chanceglm.backends.base import Result, Status
+from chanceglm.backends.batches import split_by_batch
 from chanceglm.backends.native.barriers import ConeBarrier, RowBarrier
 from chanceglm.backends.native.layout import Layout
 from chanceglm.backends.native.margins import Margins
@@ -38,12 +39,12 @@ def solve(
     gradient = smooth.gradient(point)
     count = sum(batch.rows for batch in Margins.of(program))
     barriers = _initial_barriers(program, point, slack, cones_as_rows=cones_as_rows)
-    y, ends = np.zeros(sum(rows.rows for rows in program.equalities)), np.cumsum([r.rows for r in program.equalities])
+    y = np.zeros(sum(rows.rows for rows in program.equalities))
     best, best_error, status, progress = Result("failed"), np.inf, "failed", Progress()
     method = "interior point, cones as smooth rows" if cones_as_rows and program.cones else "interior point"
     iterations = 0
     while iterations < MOST_ITERATIONS:
-        x, equality_duals = point.x, np.split(y, ends[:-1]) if len(y) else []
+        x, equality_duals = point.x, split_by_batch(y, program.equalities) if len(y) else ()
         residual, gap, unpaid, violation = gradient.copy(), 0.0, 0.0, 0.0
         for barrier in barriers:
             pull, product = barrier.measure(x)
@@ -149,7 +150,7 @@ def _damped_step(
     return None
 
 
-def _duals(program: Program, barriers: list[RowBarrier | ConeBarrier], equalities: list[Array]) -> Duals:
+def _duals(program: Program, barriers: list[RowBarrier | ConeBarrier], equalities: tuple[Array, ...]) -> Duals:
     linear, conic = barriers[: len(program.inequalities)], barriers[len(program.inequalities) :]
     vectors = tuple(b.dual_vectors() for b in conic) if any(isinstance(b, ConeBarrier) for b in conic) else None
-    return Duals(tuple(b.z for b in linear), tuple(equalities), tuple(b.z for b in conic), vectors)
+    return Duals(tuple(b.z for b in linear), equalities, tuple(b.z for b in conic), vectors)

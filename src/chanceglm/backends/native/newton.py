@@ -66,7 +66,7 @@ class NewtonSystem:
                 return
             weights = weights.copy()
             weights[local.long] = 0.0
-        if len(shared.columns) or shared.sparse is not None:
+        if not shared.is_constant:
             self.coupled.append((shared, local, weights))
         else:
             self._add_local(local, weights)

@@ -44,7 +44,7 @@ class WorkingSet:
         self.program, self.has_l1 = program, bool(program.l1.any())
         self.batches = Margins.of(program)
         for rows in program.equalities:  # as two opposite inequalities
-            self.batches += [Margins(rows), Margins(rows.scaled(-np.ones(rows.rows)))]
+            self.batches += [Margins(rows), Margins(-rows)]
         self.held, self.duals = [NO_COLUMNS] * len(self.batches), [np.zeros(0)] * len(self.batches)
         self.columns: Array | None = None
 

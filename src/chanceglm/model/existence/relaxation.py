@@ -43,10 +43,6 @@ def has_own_variables(loss: Loss) -> bool:
     return bool((np.diff(first.sparse.indptr) == 1).all() and first.column_counts().max() == 1)
 
 
-def _is_constant(rows: AffineMap) -> bool:
-    return not len(rows.columns) and rows.sparse is None
-
-
 def tangent_rows(cone: ConeBatch, x: Array) -> AffineMap:
     """Rows a - S'u with |u| a little under 1, so that rounding cannot cut a direction off."""
     return cone.bound + cone.spread.tangents(x, cone.spread.norms(x)).scaled(np.full(cone.rows, 1e-9 - 1.0))
@@ -118,8 +114,8 @@ class Relaxation:
             (block if len(self.core) == program.size else block.restricted(self.core), sides)
             for block, sides in self.loss_parts
         ]
-        at_apex = [np.full(cone.rows, _is_constant(cone.bound)) for cone in cones]
-        curved = [c for c in cones if not _is_constant(c.bound) and c.spread.inner.column_counts()[self.live].any()]
+        at_apex = [np.full(cone.rows, cone.bound.is_constant) for cone in cones]
+        curved = [c for c in cones if not c.bound.is_constant and c.spread.inner.column_counts()[self.live].any()]
         fit, cuts = None, []
         if x is not None:
             fit, linear = x[self.core], Rows.of([*losses, *(part[:2] for part in constraints)], noise)

@@ -40,7 +40,7 @@ class Signs:
                 if isinstance(spread, StackedSpread) and closed.any():  # a bound of 0 makes the whole vector 0
                     inner = spread.take(np.flatnonzero(closed)).inner
                     self._nonnegative(inner)
-                    self._nonnegative(inner.scaled(-np.ones(inner.rows)))
+                    self._nonnegative(-inner)
             if self.up.sum() + self.down.sum() == before:
                 return
 
