@@ -6,7 +6,7 @@ import numpy as np
 
 from chanceglm.compiler.builder import Builder, Origin, Rewrite
 from chanceglm.compiler.deviations import bound_std, side_by_side, std_bound, std_function
-from chanceglm.compiler.one_sided import rewrite_one_side
+from chanceglm.compiler.one_sided import rewrite_one_side, tail_multipliers
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Expression, Values
 from chanceglm.language.laws import Moments, Normal
@@ -23,7 +23,7 @@ def rewrite_band(
     is_moments = isinstance(law, Moments)
     if builder.substitution.vanishes(offset, np.abs(half_width.constant) + np.abs(mean.constant)):
         chebyshev = is_moments and method != "split"
-        multipliers = risks**-0.5 if chebyshev else law.tail_multiplier(risks / 2)
+        multipliers = risks**-0.5 if chebyshev else tail_multipliers(law, risks / 2)
         slack = rewrite_one_side(builder, quantity, half_width, multipliers, origin, name).slack
         return Rewrite("conservative" if law.worst_case and not chebyshev else "exact", "centred band", slack)
     if method != "split" and is_moments:
@@ -35,7 +35,7 @@ def rewrite_band(
             slopes, multipliers = chords(law, risks)
             text = f"band inside {len(slopes)} linear rows, within 1% of the risk"
             return _polyhedral_band(builder, quantity, offset, half_width, slopes, multipliers, origin, text)
-    slopes, multipliers = np.outer([1.0, -1.0], np.ones(len(risks))), np.tile(law.tail_multiplier(risks / 2), (2, 1))
+    slopes, multipliers = np.outer([1.0, -1.0], np.ones(len(risks))), np.tile(tail_multipliers(law, risks / 2), (2, 1))
     text = "band with half the risk on each side"
     return _polyhedral_band(builder, quantity, offset, half_width, slopes, multipliers, origin, text)
 

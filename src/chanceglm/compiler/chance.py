@@ -7,7 +7,7 @@ import numpy as np
 from chanceglm.compiler.bands import rewrite_band
 from chanceglm.compiler.builder import Builder, Origin, Rewrite, weakest
 from chanceglm.compiler.deviations import constant_std
-from chanceglm.compiler.one_sided import law_of, rewrite_one_side
+from chanceglm.compiler.one_sided import law_of, rewrite_one_side, tail_multipliers
 from chanceglm.compiler.responses import rewrite_response
 from chanceglm.compiler.scenarios import is_empirical, rewrite_scenarios
 from chanceglm.language.constraints import Chance
@@ -68,7 +68,7 @@ def _rewrite_event(
     else:
         mean = event.quantity.mean.flat()
         room = event.upper - mean if has_upper else mean - event.lower
-        rewrite = rewrite_one_side(builder, event.quantity, room, law.tail_multiplier(risks), origin, name)
+        rewrite = rewrite_one_side(builder, event.quantity, room, tail_multipliers(law, risks), origin, name)
     if is_exact:
         return Rewrite(rewrite.guarantee, f"{type(law).__name__}, {rewrite.method}", rewrite.slack)
     return Rewrite("conservative", f"a sum of laws bounded by its two moments, {rewrite.method}", rewrite.slack)

@@ -12,15 +12,16 @@ from chanceglm.compiler.builder import Builder, Evaluator, Origin, Rewrite, weak
 from chanceglm.compiler.chance import rewrite_chance
 from chanceglm.compiler.columns import scale_columns
 from chanceglm.compiler.compiled import Compiled, Declared
-from chanceglm.compiler.levels import split_level
+from chanceglm.compiler.levels import minimise_at_level
 from chanceglm.compiler.lowering import Lowering
 from chanceglm.compiler.scaling import Scaling, scale_rows
 from chanceglm.language.constraints import Bounded, Chance, Constraint, Linear
 from chanceglm.language.convex import Convex
-from chanceglm.language.expressions import Expression, Values, Variable
+from chanceglm.language.expressions import Values, Variable
 from chanceglm.language.losses import LossTerm
 from chanceglm.language.traversal import affine_parts
 from chanceglm.program import Array
+from chanceglm.program.memo import FORGETFUL, Memo
 
 
 def compile_problem(
@@ -29,6 +30,7 @@ def compile_problem(
     variables: Sequence[Variable],
     *,
     presolve: bool = True,
+    memo: Memo = FORGETFUL,
 ) -> Compiled:
     """Without `presolve`, the program's variables are the user's own in order, followed by the auxiliary ones."""
     builder = Builder(linear=[objective.affine])
@@ -45,22 +47,20 @@ def compile_problem(
         declared.append(declare(name, constraint, is_substituted=k in substituted))
     terms: list[tuple[float, Evaluator]] = []
     for factor, atom in objective.atoms:
-        plain = [atom]
-        if isinstance(atom, LossTerm) and atom.risks is not None:
-            losses, constant, implied = split_level(builder, atom)
-            plain = list(losses)
-            builder.linear.append(Expression((), (), np.array([factor * constant])))
-            terms.append((1.0, builder.linear[-1].evaluate))
-            for chance, is_exact in implied:
-                entry = declare(str(chance.name), chance)
-                guarantee = weakest([entry.rewrite.guarantee, "exact" if is_exact else "conservative"])
-                declared.append(replace(entry, rewrite=replace(entry.rewrite, guarantee=guarantee), is_implied=True))
-        terms += [(factor, minimise_atom(builder, factor, part)) for part in plain]
+        if not isinstance(atom, LossTerm) or atom.risks is None:
+            terms.append((factor, minimise_atom(builder, factor, atom)))
+            continue
+        value, implied = minimise_at_level(builder, factor, atom)
+        terms.append((factor, value))
+        for chance, is_exact in implied:
+            entry = declare(str(chance.name), chance)
+            guarantee = weakest([entry.rewrite.guarantee, "exact" if is_exact else "conservative"])
+            declared.append(replace(entry, rewrite=replace(entry.rewrite, guarantee=guarantee), is_implied=True))
 
     def evaluate(values: Values) -> float:
         return objective.affine.evaluate(values).item() + sum(factor * value(values).item() for factor, value in terms)
 
-    lowering = Lowering(builder, variables)
+    lowering = Lowering(builder, variables, memo)
     program, origins = lowering.program()
     sizes = {variable.key: variable.size for variable in (*variables, *builder.auxiliaries)}
     ranges = {key: slice(start, start + sizes[key]) for key, start in lowering.starts.items()}
@@ -68,7 +68,7 @@ def compile_problem(
     del lowering  # and with it the unscaled maps, once the program is replaced
     scaling, lengths = Scaling(np.ones(program.size)), list[Array]()
     if presolve:
-        program, scaling = scale_columns(program, user_size)
+        program, scaling = scale_columns(program, user_size, memo)
         program, lengths, factors = scale_rows(program)
         origins = [origin.times(factor / scaling.size) for origin, factor in zip(origins, factors, strict=True)]
         lengths = [length * factor for length, factor in zip(lengths, factors, strict=True)]

@@ -25,6 +25,7 @@ from chanceglm.program import (
     StackedSpread,
 )
 from chanceglm.program.affine import NO_COLUMNS
+from chanceglm.program.memo import FORGETFUL, Memo
 
 SMALL_BLOCK = 1 << 16  # entries up to which a block is cheaper dense than sparse
 FEW_ROWS = 4  # batches this short come from a user's loop, and are merged
@@ -33,8 +34,8 @@ FEW_ROWS = 4  # batches this short come from a user's loop, and are merged
 class Lowering:
     """Gives each variable its range of x: the user's first, then the auxiliary ones."""
 
-    def __init__(self, builder: Builder, variables: Iterable[Variable]) -> None:
-        self.builder, self.starts, self.size = builder, {}, 0
+    def __init__(self, builder: Builder, variables: Iterable[Variable], memo: Memo = FORGETFUL) -> None:
+        self.builder, self.memo, self.starts, self.size = builder, memo, {}, 0
         for variable in (*variables, *builder.auxiliaries):
             if variable.key not in builder.substitution.definitions:
                 self.starts[variable.key] = self.size
@@ -65,8 +66,18 @@ class Lowering:
 
     def map(self, expression: Expression) -> AffineMap:
         if id(expression) not in self._maps:
-            self._maps[id(expression)] = expression, self._lowered(self.builder.substitution.applied(expression))
+            plain = self.builder.substitution.applied(expression)
+            rows = self.memo.recall(("map", len(self._maps)), lambda: self._blocks(plain), lambda: self._lowered(plain))
+            self._maps[id(expression)] = expression, rows.with_offset(plain.constant)
         return self._maps[id(expression)][1]
+
+    def _blocks(self, expression: Expression) -> list[Any]:
+        """All that the matrix of its map depends on."""
+        blocks: list[Any] = [self.size, expression.size]
+        for variable, block in expression.terms:
+            blocks += self.starts[variable.key], variable.size, variable.key in self._dense_keys
+            blocks += block.index, block.scale, None if isinstance(block, Pick) else block.matrix
+        return blocks
 
     def _lowered(self, expression: Expression) -> AffineMap:
         rows, dense_blocks, sparse = expression.size, [], None
@@ -109,10 +120,11 @@ class Lowering:
             (block.scale, block.index, np.arange(rows + 1)), (rows, variable.size)
         )
 
-    def _spread(self, deviation: Deviation) -> Spread:
-        inner, multipliers = self.map(deviation.inner), deviation.multipliers
-        if deviation.scales is not None:
-            return DiagonalSpread(deviation.scales, inner, multipliers)
+    def _spread(self, batch: int, deviation: Deviation) -> Spread:
+        inner, multipliers, stds = self.map(deviation.inner), deviation.multipliers, deviation.scales
+        if stds is not None:
+            variances = self.memo.recall(("variances", batch), lambda: stds, lambda: np.square(stds))
+            return DiagonalSpread(stds, variances, multipliers, inner)
         if deviation.factors is not None:
             return DenseSpread(deviation.factors, multipliers, inner)
         return StackedSpread(inner.rows // len(multipliers), inner).scaled(multipliers)
@@ -133,7 +145,9 @@ class Lowering:
                 linear += self.map(expression).adjoint(np.ones(1))
         inequalities = _merged_rows([(self.map(rows), origin) for rows, origin in builder.inequalities])
         equalities = _merged_rows([(self.map(rows), origin) for rows, origin in builder.equalities])
-        cones = _merged_cones([(ConeBatch(self.map(b), self._spread(d)), origin) for b, d, origin in builder.cones])
+        cones = _merged_cones(
+            [(ConeBatch(self.map(b), self._spread(k, d)), origin) for k, (b, d, origin) in enumerate(builder.cones)]
+        )
         program = Program(
             linear,
             self._weights(builder.ridge),
@@ -156,14 +170,16 @@ def _side_by_side(blocks: list[tuple[Array, Array, Array | float]], rows: int) -
         return blocks[0][:2]
     union = np.flatnonzero(np.bincount(np.concatenate([columns for columns, _, _ in blocks])))
     overlap = len(union) < sum(len(columns) for columns, _, _ in blocks)
-    total = np.zeros((rows, len(union)))
+    total = (np.zeros if overlap else np.empty)((rows, len(union)))
     for columns, matrix, scale in blocks:
         at, factors = np.searchsorted(union, columns), scale[:, None] if isinstance(scale, np.ndarray) else scale
-        is_run = at[-1] - at[0] == len(at) - 1
-        if is_run and not overlap:
-            np.multiply(matrix, factors, out=total[:, at[0] : at[-1] + 1])
+        place = slice(at[0], at[-1] + 1) if at[-1] - at[0] == len(at) - 1 else at
+        if overlap:
+            total[:, place] += matrix * factors
+        elif isinstance(place, slice) and isinstance(factors, np.ndarray):
+            np.multiply(matrix, factors, out=total[:, place])
         else:
-            total[:, slice(at[0], at[-1] + 1) if is_run else at] += matrix * factors
+            total[:, place] = matrix if np.ndim(factors) == 0 and factors == 1 else matrix * factors
     return union, total
 
 
@@ -194,7 +210,7 @@ def _joined_cones(group: list[tuple[ConeBatch, Origin]]) -> tuple[ConeBatch, Ori
     spreads: list[Any] = [cone.spread for cone, _ in group]
     spread: Spread
     if isinstance(spreads[0], DiagonalSpread):
-        spread = DiagonalSpread(np.concatenate([part.scales for part in spreads]), spreads[0].inner)
+        spread = DiagonalSpread.of(np.concatenate([part.scales for part in spreads]), spreads[0].inner)
     else:
         width = max(part.width for part in spreads)
         factors = [np.pad(part.factors, ((0, 0), (0, width - part.width), (0, 0))) for part in spreads]

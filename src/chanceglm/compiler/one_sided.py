@@ -24,6 +24,13 @@ def law_of(quantity: RandomExpression) -> tuple[RandomRows, bool]:
     return Moments(0.0, std=1.0), False
 
 
+def tail_multipliers(law: RandomRows, risks: Array) -> Array:
+    """A quantile is slow to compute, and most rows share their risk."""
+    if (risks == risks[0]).all():
+        return law.tail_multiplier(risks[:1]).repeat(len(risks))
+    return law.tail_multiplier(risks)
+
+
 def rewrite_one_side(
     builder: Builder, quantity: RandomExpression, room: Expression, multipliers: Array, origin: Origin, name: str
 ) -> Rewrite:

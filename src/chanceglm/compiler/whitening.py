@@ -29,8 +29,8 @@ class Whitening:
     aliased: Array
 
 
-def whiten(design: Array, free: Array, penalty: Array) -> Whitening | None:
-    """For columns of unit mean square: the `free` ones become orthonormal and the others orthogonal to them.
+def whiten(design: Array, lengths: Array, free: Array, penalty: Array) -> Whitening | None:
+    """For design / lengths, of unit mean square: `free` columns become orthonormal and the rest orthogonal to them.
 
     Only free coefficients are mixed, so penalties stay separable; `penalty` is the share of a column's mean
     square that stands for its penalty. None means that the design is well conditioned as it is.
@@ -38,7 +38,8 @@ def whiten(design: Array, free: Array, penalty: Array) -> Whitening | None:
     pivots, others = np.flatnonzero(free), np.flatnonzero(~free)
     if not 0 < len(pivots) <= MOST_PIVOTS or len(free) < 2:
         return None
-    products = (design[:, pivots] if len(others) else design).T @ design / len(design)
+    products = (design[:, pivots] if len(others) else design).T @ design
+    products /= len(design) * lengths[pivots, None] * lengths
     triangle, failed = dpotrf(products[:, pivots])
     least = 0.0 if failed else triangle.diagonal().min() ** 2
     aliased = pivots[:0]
@@ -47,7 +48,8 @@ def whiten(design: Array, free: Array, penalty: Array) -> Whitening | None:
         explained = np.einsum("ij,ij->j", projections, projections)
         if least > WELL_CONDITIONED and (explained <= (1 - WELL_CONDITIONED) * (1 - penalty[others])).all():
             return None
-    else:
+    design = design / lengths
+    if least <= CHOLESKY_LIMIT:
         pivots, aliased, triangle = _independent_columns(design, pivots)
         others = np.concatenate([others, aliased])
         projections = solve_triangular(triangle, design[:, pivots].T @ design[:, others] / len(design), trans="T")

@@ -28,7 +28,7 @@ class LassoLogisticProblem(Problem):
         require(weight >= 0, "lam", "non-negative", weight)
         self.lam = float(weight)
         self.w, self.b = Variable(design.shape[1], name="w", labels=getattr(X, "columns", None)), Variable(name="b")
-        super().__init__(Binomial().loss(targets, design @ self.w + self.b) + self.lam * l1(self.w))
+        super().__init__(Binomial().loss(targets, self.w.premultiplied(design) + self.b) + self.lam * l1(self.w))
 
     @staticmethod
     def lam_max(X: Any, y: Any) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 
 from chanceglm.language.expressions import Expression, fixed
 from chanceglm.program import Array
+from chanceglm.program.affine import weighted_squares
 
 if TYPE_CHECKING:
     from chanceglm.language.random_rows import RandomRows
@@ -38,7 +39,7 @@ class Deviation:
     def at(self, inner: Array) -> Array:
         """The deviations, given the values of `inner`; a batch of values adds a last axis."""
         if self.scales is not None:
-            squares = np.einsum("ij,ij,j...->i...", self.scales, self.scales, inner * inner)
+            squares = weighted_squares(self.scales, inner * inner)
         else:
             vectors = inner if self.factors is None else self.factors.reshape(-1, len(inner)) @ inner
             vectors = vectors.reshape(1 if self.is_shared else len(self.multipliers), -1, *inner.shape[1:])

@@ -91,13 +91,13 @@ def cone_cases() -> list[Case]:
     factors = np.array([[[3.0, 0.0], [0.0, 4.0]], [[1.0, 0.0], [0.0, 2.0]]])
     turned = np.array([[0.6, -0.8], [0.8, 0.6]]) @ factors
     spreads = [
-        DiagonalSpread(factors.sum(axis=1), _rows(np.eye(2))),
+        DiagonalSpread.of(factors.sum(axis=1), _rows(np.eye(2))),
         DenseSpread(turned / 2, np.full(2, 2.0), _rows(np.eye(2))),
         StackedSpread(2, _rows(turned.reshape(4, 2))),
     ]
     bound = _rows(np.zeros((2, 2)), 1.0)
     nested = ConeBatch(
-        _rows(np.zeros((6, 2)), np.arange(1, 7)), DiagonalSpread(np.tile([3.0, 4.0], (6, 1)), _rows(np.eye(2)))
+        _rows(np.zeros((6, 2)), np.arange(1, 7)), DiagonalSpread.of(np.tile([3.0, 4.0], (6, 1)), _rows(np.eye(2)))
     )
     funnel = (ConeBatch(_rows([[0, 0, 1]]), StackedSpread(2, _rows(np.eye(3)[:2], [-1, -2]))),)  # apex at (1, 2, 0)
     return [

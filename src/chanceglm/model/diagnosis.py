@@ -94,14 +94,21 @@ def _phase_one(compiled: Compiled) -> tuple[bool, list[Array] | None]:
     return False, [blame[entry.slots] for entry in compiled.declared]
 
 
+def open_costs(program: Program) -> Array:
+    """The sizes of the linear costs that neither a ridge nor a bound on their own variable keeps from falling."""
+    is_open = (program.linear != 0) & (program.ridge == 0)
+    for rows in program.inequalities:
+        if (picks := rows.picked()) is not None:
+            is_open[picks[0][picks[1] * program.linear[picks[0]] > 0]] = False
+    return np.abs(program.linear[is_open])
+
+
 def require_bounded(compiled: Compiled) -> None:
     """Raise UnboundedError if a feasible program's objective falls at a steady rate along some direction."""
     program = compiled.program
-    if not program.linear.any() or not program.needs.isdisjoint({"nonconvex", "black-box"}):
+    if not len(open_costs(program)) or not program.needs.isdisjoint({"nonconvex", "black-box"}):
         return
     live = np.flatnonzero(program.ridge == 0)
-    if not len(live):
-        return
     recession = _recession_program(program.restricted(live))
     result = get_backend("native").solve(recession, tol=1e-6, time_limit=None, start=None)
     if result.x is None or min(slack.min() for slack in recession.slacks(result.x)) < -1e-8:

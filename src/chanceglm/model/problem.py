@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,8 +18,9 @@ from chanceglm.language.probability import Prob
 from chanceglm.language.traversal import affine_parts, variables_in
 from chanceglm.model import display
 from chanceglm.model.solution import Solution
-from chanceglm.model.solving import solve_problem
+from chanceglm.model.solving import solve_problem, start_values
 from chanceglm.program import Program
+from chanceglm.program.memo import FORGETFUL, Memo
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,16 +46,22 @@ class Problem:
         raise AttributeError("a Problem is immutable")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "compiled"}
+        return {name: value for name, value in self.__dict__.items() if name != "_compiled"}
 
     @property
     def named_constraints(self) -> list[tuple[str, Constraint]]:
         return [(given.name or f"constraint {k}", given) for k, given in enumerate(self.constraints)]
 
-    @cached_property
+    @property
     def compiled(self) -> Compiled:
         """The Program with the way back to the variables."""
-        return compile_problem(self.objective, self.named_constraints, self.variables)
+        return self.compiled_with(FORGETFUL)
+
+    def compiled_with(self, memo: Memo) -> Compiled:
+        if "_compiled" not in self.__dict__:
+            compiled = compile_problem(self.objective, self.named_constraints, self.variables, memo=memo)
+            self.__dict__["_compiled"] = compiled
+        return self.__dict__["_compiled"]
 
     def compile(self) -> Program:
         """What a backend sees. Print it for its reformulations, cones and sizes."""
@@ -74,7 +80,8 @@ class Problem:
         `tol` is the relative accuracy that "optimal" stands for, and `time_limit` the backend's seconds.
         `start` is an earlier solution, or values for some of the variables.
         """
-        return solve_problem(self, backend, tol, time_limit, start)
+        values = None if start is None else start_values(self, start)
+        return solve_problem(self, backend, tol, time_limit, values, FORGETFUL)
 
     def audit(
         self, solution: Solution, *, seed: Any = 0, samples: int = 200_000, data: Mapping[Any, Any] | None = None

@@ -17,11 +17,12 @@ from chanceglm.errors import AccuracyWarning, SolveError, TimeLimitError
 from chanceglm.language.expressions import Values, Variable
 from chanceglm.language.inputs import numbers
 from chanceglm.language.losses import LossTerm
-from chanceglm.model.diagnosis import require_bounded, require_feasible
+from chanceglm.model.diagnosis import open_costs, require_bounded, require_feasible
 from chanceglm.model.existence import require_attained
 from chanceglm.model.solution import ConstraintReport, Solution
-from chanceglm.model.verifier import Verdict, verify, with_exact_zeros
+from chanceglm.model.verifier import FINEST, Verdict, verify, with_exact_zeros
 from chanceglm.program import Duals
+from chanceglm.program.memo import FORGETFUL, Memo
 
 if TYPE_CHECKING:
     from chanceglm.model.problem import Problem
@@ -30,18 +31,20 @@ MANY_EQUALITIES = 500  # the native solver holds equalities dense
 
 
 def solve_problem(
-    problem: Problem, choice: str | Backend, tol: float, time_limit: float | None, start: Any
+    problem: Problem, choice: str | Backend, tol: float, time_limit: float | None, start: Values | None, memo: Memo
 ) -> Solution:
     if not 0 < tol < 1:
         raise ValueError(f"tol must be between 0 and 1, but is {tol}")
     if time_limit is not None and not time_limit >= 0:
         raise ValueError(f"time_limit must be a number of seconds, zero or more, but is {time_limit}")
     began = time.perf_counter()
-    compiled = problem.compiled
+    compiled = problem.compiled_with(memo)
     compile_time = time.perf_counter() - began
     backend = get_backend(_automatic(problem) if choice == "auto" else choice)
     require_support(backend, compiled.program)
-    x0 = None if start is None else compiled.point(_start_values(problem, start))
+    if isinstance(backend, NativeBackend):
+        backend = backend.remembering(memo)
+    x0 = None if start is None else compiled.point(start)
     began = time.perf_counter()
     for aim in (tol, tol / 100):  # a backend that only just misses a constraint is asked once more
         remaining = None if time_limit is None else max(time_limit - (time.perf_counter() - began), 0.0)
@@ -49,17 +52,16 @@ def solve_problem(
         solved = time.perf_counter()
         if not isinstance(result, Result):
             raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
-        # A tighter tol asks for more digits of the objective; feasibility is never asked to beat rounding.
-        verdict = verify(compiled, result.x, max(tol, 1e-9))
+        verdict = verify(compiled, result.x, tol)
         if result.status != "optimal" or verdict is None or verdict.is_feasible or verdict.excess > 100 * tol:
             break
     if verdict is None or not verdict.is_feasible:
         _explain_failure(problem, backend, result, verdict)
     gap, duals = _confirm(compiled, backend, result, verdict, tol)
-    is_optimal = gap <= verdict.allowed * min(1.0, tol / 1e-9)
+    is_optimal = gap <= verdict.allowed * min(1.0, tol / FINEST)
     if _has_unseen_cost(problem, verdict) if is_optimal else result.status != "time_limit":
         require_bounded(compiled)
-    doubt = _existence_doubt(problem, verdict)
+    doubt = _existence_doubt(problem, verdict, memo)
     if backend.proves_optimality and (doubt or not is_optimal):
         cause = "the time limit passed" if result.status == "time_limit" else f"it reported {_words(result)}"
         message = (
@@ -94,7 +96,7 @@ def _automatic(problem: Problem) -> str:
     return "native" if is_glm or program.needs else "linprog"
 
 
-def _start_values(problem: Problem, start: Any) -> Values:
+def start_values(problem: Problem, start: Any) -> Values:
     if isinstance(start, Solution):
         return carried_values(start, problem)
     if not isinstance(start, Mapping) or not all(isinstance(variable, Variable) for variable in start):
@@ -131,7 +133,7 @@ def _confirm(
         references = references[references.index(backend) + 1 :] if result.status == "optimal" else []
     for native in references:
         second = native.solve(compiled.program, tol=tol, time_limit=None, start=verdict.x)
-        reference = verify(compiled, second.x, max(tol, 1e-9))
+        reference = verify(compiled, second.x, tol)
         if reference is not None and reference.is_feasible:
             own_gap = reference.gap(compiled, second.duals)
             gap = min(gap, abs(verdict.objective - reference.objective) + own_gap)
@@ -144,14 +146,13 @@ def _confirm(
 
 def _has_unseen_cost(problem: Problem, verdict: Verdict) -> bool:
     """Whether some linear cost is too small for the gap to show that it falls without limit."""
-    costs = np.abs(problem.compiled.program.linear)
-    return bool(problem.objective.affine.terms) and bool(((costs > 0) & (costs < 10 * verdict.allowed)).any())
+    return bool(problem.objective.affine.terms and (open_costs(problem.compiled.program) < 10 * verdict.allowed).any())
 
 
-def _existence_doubt(problem: Problem, verdict: Verdict | None) -> str | None:
+def _existence_doubt(problem: Problem, verdict: Verdict | None, memo: Memo) -> str | None:
     if not problem.compiled.program.losses:
         return None
-    return require_attained(problem.compiled, None if verdict is None else verdict.x, problem.objective)
+    return require_attained(problem.compiled, None if verdict is None else verdict.x, problem.objective, memo)
 
 
 def _explain_failure(problem: Problem, backend: Backend, result: Result, verdict: Verdict | None) -> NoReturn:
@@ -159,7 +160,7 @@ def _explain_failure(problem: Problem, backend: Backend, result: Result, verdict
         raise TimeLimitError(f"The time limit passed before backend {backend.name!r} found a feasible point.")
     if is_feasible := require_feasible(problem):
         require_bounded(problem.compiled)
-        _existence_doubt(problem, verdict)
+        _existence_doubt(problem, verdict, FORGETFUL)
     found = "no point" if verdict is None else f"a point that breaks a constraint by {verdict.violation:.2g}"
     advice = " The problem is feasible, so try another backend." if is_feasible else ""
     raise SolveError(f"Backend {backend.name!r} reported {_words(result)} and gave {found}.{advice}")

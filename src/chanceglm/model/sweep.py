@@ -15,13 +15,17 @@ import numpy as np
 from chanceglm.backends.base import Backend
 from chanceglm.backends.registry import backend_names, get_backend
 from chanceglm.errors import AccuracyWarning, SolveError
-from chanceglm.language.expressions import Variable
-from chanceglm.model.problem import Problem, VariableMap
+from chanceglm.language.expressions import Values, Variable
+from chanceglm.model.problem import Problem
 from chanceglm.model.solution import Solution
-from chanceglm.model.solving import carried_values
+from chanceglm.model.solving import carried_values, solve_problem
+from chanceglm.program import Array
+from chanceglm.program.memo import Memo
 
 if TYPE_CHECKING:
     import pandas as pd
+
+MOST_POINTS = 5  # earlier solutions from which the next is predicted
 
 
 class Sweep(list[Solution]):
@@ -61,13 +65,13 @@ def sweep(
     skip_failures: bool = False,
 ) -> Sweep:
     """Solve `make_problem(value)` for each value in turn, each from where the last solutions point."""
-    path = Sweep()
+    path, memo = Sweep(), Memo()
     for value in values:
         problem = make_problem(value)
         if not isinstance(problem, Problem):
             raise TypeError(f"make_problem must return a Problem, but for {value!r} returned {problem!r}")
         try:
-            path.append(problem.solve(backend, tol=tol, time_limit=time_limit, start=_predicted(path, problem, value)))
+            path.append(solve_problem(problem, backend, tol, time_limit, _predicted(path, problem, value), memo))
             path.values.append(value)
         except SolveError as error:
             error.add_note(f"This was the sweep's problem for the value {value!r}.")
@@ -77,22 +81,33 @@ def sweep(
     return path
 
 
-def _predicted(path: Sweep, problem: Problem, value: Any) -> Solution | VariableMap | None:
+def _predicted(path: Sweep, problem: Problem, value: Any) -> Values | None:
     """The polynomial through the last solutions, at `value`; or the last solution where that would be rash."""
-    recent = path.values[-3:]
-    if len(recent) < 2 or not all(isinstance(v, Real) for v in (*recent, value)):
-        return path[-1] if path else None
-    known, steps = np.array(recent, dtype=float), np.diff([*recent, value])
-    if not ((steps > 0).all() or (steps < 0).all()) or abs(steps[-1]) > 2 * np.abs(steps[:-1]).min():
-        return path[-1]
-    shares = [np.prod([(value - other) / (own - other) for other in known if other != own]) for own in known]
-    history, predicted = [carried_values(solution, problem) for solution in path[-3:]], []
-    for variable in problem.variables:
-        if all(variable.key in values for values in history):
-            last = history[-1][variable.key]
-            ahead = sum(share * values[variable.key] for share, values in zip(shares, history, strict=True))
-            predicted.append((variable, np.where(last == 0, 0.0, ahead).reshape(variable.shape)))
-    return VariableMap(predicted)
+    history, knots = (
+        [carried_values(s, problem) for s in path[: -MOST_POINTS - 1 : -1]],
+        path.values[::-1][:MOST_POINTS],
+    )
+    keys = [variable.key for variable in problem.variables if all(variable.key in values for values in history)]
+    if len(history) < 2 or not keys or not all(isinstance(v, Real) for v in (*knots, value)):
+        return history[0] if history else None
+    points = np.array([np.concatenate([values[key] for key in keys]) for values in history])
+    ahead, first = np.where(points[0] == 0, 0.0, _extrapolated(np.array(knots, dtype=float), points, float(value))), 0
+    return {key: ahead[first : (first := first + len(history[0][key]))] for key in keys}
+
+
+def _extrapolated(knots: Array, points: Array, value: float) -> Array:
+    """Newton's series from the latest point back, cut where the values turn or crowd, or its terms stop shrinking."""
+    total, ahead, factor, last = points[0], value - knots[0], 1.0, np.inf
+    for order in range(1, len(knots)):
+        behind, spans = knots[order - 1] - knots[order], knots[:-order] - knots[order:]
+        if ahead * behind <= 0 or abs(ahead) > 2 * abs(behind) or not spans.all():
+            break
+        points = (points[:-1] - points[1:]) / spans[:, None]
+        factor *= value - knots[order - 1]
+        if not (size := abs(factor) * np.abs(points[0]).max()) < last:
+            break
+        total, last = total + factor * points[0], size
+    return total
 
 
 @cache

@@ -11,6 +11,7 @@ from chanceglm.program import Array, Duals
 from chanceglm.program.optimality import objective_floor, optimality_gap, point_size
 
 FEASIBILITY = 0.03  # of the tolerance, in each row's own unit
+FINEST = 1e-9  # a tighter tolerance asks for more digits of the objective; feasibility is never asked to beat rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ def verify(compiled: Compiled, x: Array | None, tol: float) -> Verdict | None:
     x = np.asarray(x, dtype=float)
     if x.shape != (compiled.program.size,) or not np.isfinite(x).all():
         return None
-    values = compiled.values(x)
+    values, tol = compiled.values(x), max(tol, FINEST)
     with np.errstate(all="ignore"):
         objective = compiled.objective(values)
         slacks = np.concatenate([[np.inf], *(entry.rewrite.slack(values) for entry in compiled.declared)])

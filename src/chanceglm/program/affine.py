@@ -27,6 +27,16 @@ def sampled_rows(rows: int, wanted: int) -> slice:
     return slice(None, None, max(1, rows // wanted))
 
 
+def least(values: Array, count: int) -> Array:
+    """The positions of the `count` lowest values, in no order."""
+    return values.argpartition(count)[:count] if len(values) > count else np.arange(len(values))
+
+
+def weighted_squares(matrix: Array, weights: Array) -> Array:
+    """matrix**2 @ weights, with no temporary as large as the matrix."""
+    return np.concatenate([np.square(matrix[rows]) @ weights for rows in row_chunks(*matrix.shape)])
+
+
 def weighted_gram(left: Any, weights: Array, right: Any = None) -> Array:
     """left' diag(weights) right as a dense array. Either matrix may be sparse; `right` defaults to `left`."""
     right = left if right is None else right
@@ -46,6 +56,11 @@ def weighted_gram(left: Any, weights: Array, right: Any = None) -> Array:
     for rows in row_chunks(*left.shape):
         total += (left[rows].T * weights[rows]) @ right[rows]
     return total
+
+
+def entry_rows(matrix: sp.csr_array) -> Array:
+    """The row of each stored entry."""
+    return np.arange(matrix.shape[0]).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
 
 
 def scale_sparse_rows(matrix: sp.csr_array, factors: Array) -> sp.csr_array:
@@ -116,6 +131,23 @@ class AffineMap:
     @property
     def is_constant(self) -> bool:
         return self.sparse is None and not len(self.columns)
+
+    @property
+    def matrix_parts(self) -> tuple[Any, ...]:
+        """All but the offset."""
+        return self.size, self.columns, self.dense, self.sparse
+
+    def picked(self) -> tuple[Array, Array] | None:
+        """Each row's variable and coefficient, if every row is one sparse entry and an offset."""
+        picks = self.sparse
+        if (
+            picks is None
+            or len(self.columns)
+            or picks.nnz != self.rows
+            or (picks.indptr[1:] == picks.indptr[:-1]).any()
+        ):
+            return None
+        return picks.indices, picks.data
 
     def __call__(self, x: Array) -> Array:
         value = self.linear(x)
@@ -197,12 +229,16 @@ class AffineMap:
     def restricted(self, keep: Array) -> AffineMap:
         """The map of x[keep] with every other entry at zero. `keep` is sorted."""
         if self.is_full:
-            return AffineMap(len(keep), np.arange(len(keep)), self.dense[:, keep], None, self.offset)
+            dense = self.dense if len(keep) == self.size else self.dense.take(keep, axis=1)
+            return AffineMap(len(keep), np.arange(len(keep)), dense, None, self.offset)
         position = np.full(self.size, -1)
         position[keep] = np.arange(len(keep))
         kept = position[self.columns] >= 0
-        sparse = None if self.sparse is None else self.sparse[:, keep]
-        sparse = sparse if sparse is not None and sparse.nnz else None
+        sparse = (
+            self.sparse[:, keep]
+            if self.sparse is not None and position[self.sparse.indices].max(initial=-1) >= 0
+            else None
+        )
         dense = self.dense if kept.all() else self.dense[:, kept]
         return AffineMap(len(keep), position[self.columns[kept]], dense, sparse, self.offset)
 
@@ -226,7 +262,9 @@ class AffineMap:
     def row_squares(self) -> Array:
         """The squared length of each row of the matrix."""
         total = np.einsum("ij,ij->i", self.dense, self.dense)
-        return total if self.sparse is None else total + self.sparse.power(2).sum(axis=1)
+        if self.sparse is not None:
+            total += np.bincount(entry_rows(self.sparse), self.sparse.data**2, self.rows)
+        return total
 
     def column_counts(self) -> Array:
         """How many rows hold each variable."""

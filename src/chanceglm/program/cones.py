@@ -11,7 +11,7 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from chanceglm.program.affine import AffineMap, Array, weighted_gram
+from chanceglm.program.affine import AffineMap, Array, weighted_gram, weighted_squares
 
 Remap: TypeAlias = Callable[[AffineMap], AffineMap]
 
@@ -29,6 +29,10 @@ class Spread(ABC):
     @property
     @abstractmethod
     def width(self) -> int: ...
+
+    @abstractmethod
+    def factored(self) -> tuple[Array | int, Array]:
+        """What turns the values of `inner` into vectors, and the multipliers that the vectors then get."""
 
     @abstractmethod
     def expand(self, values: Array) -> Array:
@@ -83,20 +87,23 @@ class Spread(ABC):
 
 def reciprocal(norms: Array) -> Array:
     """1 / norms, and zero where a norm is zero."""
-    return np.divide(1.0, norms, out=np.zeros(norms.shape), where=np.abs(norms) > 1e-150)
+    is_far = np.abs(norms) > 1e-150
+    return 1.0 / norms if is_far.all() else np.divide(1.0, norms, out=np.zeros(norms.shape), where=is_far)
 
 
 @dataclass(frozen=True, eq=False)
 class DiagonalSpread(Spread):
-    """Vector i is scales[i] * inner(x), entry by entry, where scales[i] is stds[i] times any multipliers[i].
-
-    Most work needs only `squares`, so `scales` is not formed until it is asked for.
-    """
+    """Vector i is multipliers[i] * stds[i] * inner(x), entry by entry. Most work needs only `variances`, stds^2."""
 
     structure = "diagonal"
     stds: Array
+    variances: Array
+    multipliers: Array
     inner: AffineMap
-    multipliers: Array | None = None
+
+    @classmethod
+    def of(cls, stds: Array, inner: AffineMap) -> DiagonalSpread:
+        return cls(stds, np.square(stds), np.ones(len(stds)), inner)
 
     @property
     def rows(self) -> int:
@@ -108,24 +115,29 @@ class DiagonalSpread(Spread):
 
     @cached_property
     def scales(self) -> Array:
-        return self.stds if self.multipliers is None else self.stds * self.multipliers[:, None]
+        return self.stds * self.multipliers[:, None]
 
     @cached_property
-    def squares(self) -> Array:
-        squares = self.stds * (1.0 if self.multipliers is None else self.multipliers[:, None])
-        return np.square(squares, out=squares)
+    def _gains(self) -> Array:
+        return np.square(self.multipliers)
+
+    def factored(self) -> tuple[Array, Array]:
+        return self.variances, self.multipliers
 
     def expand(self, values: Array) -> Array:
         return self.scales * values if values.ndim == 1 else self.scales[:, :, None] * values
 
     def norms(self, x: Array) -> Array:
-        return np.sqrt(self.squares @ self.inner(x) ** 2)
+        squares = self.variances @ self.inner(x) ** 2
+        squares *= self._gains if x.ndim == 1 else self._gains[:, None]
+        return np.sqrt(squares, out=squares)
 
     def tangents(self, x: Array, norms: Array) -> AffineMap:
-        return self.inner.scaled(self.inner(x)).combined(self.squares * reciprocal(norms)[:, None])
+        factors = self._gains * reciprocal(norms)
+        return self.inner.scaled(self.inner(x)).combined(self.variances * factors[:, None])
 
     def tangent_adjoint(self, x: Array, norms: Array, z: Array) -> Array:
-        return self.inner.adjoint((z * reciprocal(norms)) @ self.squares * self.inner(x))
+        return self.inner.adjoint((z * self._gains * reciprocal(norms)) @ self.variances * self.inner(x))
 
     def adjoint(self, vectors: Array) -> Array:
         return self.inner.adjoint(np.einsum("ij,ij->j", self.scales, vectors))
@@ -134,27 +146,19 @@ class DiagonalSpread(Spread):
         return self.inner.combined(self.scales * vectors)
 
     def gram_rows(self, weights: Array) -> tuple[AffineMap, Array]:
-        return self.inner, weights @ self.squares
+        return self.inner, (weights * self._gains) @ self.variances
 
     def row_squares(self) -> Array:
-        return self.squares @ self.inner.row_squares()
+        return self.variances @ self.inner.row_squares() * self._gains
 
     def take(self, rows: Array | slice) -> DiagonalSpread:
-        return self._with(rows, self.inner)
+        return DiagonalSpread(self.stds[rows], self.variances[rows], self.multipliers[rows], self.inner)
 
     def scaled(self, factors: Array) -> DiagonalSpread:
-        return DiagonalSpread(
-            self.stds, self.inner, factors if self.multipliers is None else factors * self.multipliers
-        )
+        return DiagonalSpread(self.stds, self.variances, self.multipliers * factors, self.inner)
 
     def remapped(self, remap: Remap) -> DiagonalSpread:
-        return self._with(slice(None), remap(self.inner))
-
-    def _with(self, rows: Array | slice, inner: AffineMap) -> DiagonalSpread:
-        spread = DiagonalSpread(self.stds[rows], inner, None if self.multipliers is None else self.multipliers[rows])
-        if isinstance(rows, slice) and "squares" in self.__dict__:  # a view, so worth keeping
-            spread.__dict__["squares"] = self.squares[rows]
-        return spread
+        return DiagonalSpread(self.stds, self.variances, self.multipliers, remap(self.inner))
 
     def to_map(self) -> AffineMap:
         picks = AffineMap.picking(self.width, np.tile(np.arange(self.width), self.rows), self.scales.ravel())
@@ -177,6 +181,9 @@ class DenseSpread(Spread):
     @property
     def width(self) -> int:
         return self.factors.shape[1]
+
+    def factored(self) -> tuple[Array, Array]:
+        return self.factors, self.multipliers
 
     def expand(self, values: Array) -> Array:
         vectors = (self.factors.reshape(-1, len(values)) @ values).reshape(*self.factors.shape[:2], *values.shape[1:])
@@ -203,7 +210,10 @@ class DenseSpread(Spread):
         return self.inner.combined(vectors.T * scale), np.maximum(values, 0.0)
 
     def row_squares(self) -> Array:
-        return np.einsum("ikj,ikj->ij", self.factors, self.factors) @ self.inner.row_squares() * self.multipliers**2
+        lengths, flat = self.inner.row_squares(), self.factors.reshape(self.rows, -1)
+        if lengths.max() <= 2 * lengths.min():
+            return np.vecdot(flat, flat) * lengths.mean() * self.multipliers**2
+        return weighted_squares(flat, np.tile(lengths, self.width)) * self.multipliers**2
 
     def take(self, rows: Array | slice) -> DenseSpread:
         return DenseSpread(self.factors[rows], self.multipliers[rows], self.inner)
@@ -233,6 +243,9 @@ class StackedSpread(Spread):
     @property
     def width(self) -> int:
         return self.length
+
+    def factored(self) -> tuple[int, Array]:
+        return self.length, np.ones(1)
 
     def expand(self, values: Array) -> Array:
         return values.reshape(self.rows, self.length, *values.shape[1:])

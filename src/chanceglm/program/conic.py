@@ -76,7 +76,7 @@ def _cones(batch: ConeBatch, x: Any, definitions: list[Any]) -> Any:
     is_tall = spread.rows > 2 * spread.width
     if isinstance(spread, DiagonalSpread) and is_tall and are_balls(batch):
         # Squared, the rows are linear in inner(x)^2: one small cone for each column, not a large one for each row.
-        shares = spread.squares / batch.bound.offset[:, None] ** 2
+        shares = spread.variances * (spread.multipliers / batch.bound.offset)[:, None] ** 2
         largest = shares.max(axis=0)
         squares = cp.square(_affine(spread.inner.scaled(np.sqrt(largest)), x))  # each is at most 1
         return (shares * reciprocal(largest)) @ squares <= 1
@@ -85,7 +85,7 @@ def _cones(batch: ConeBatch, x: Any, definitions: list[Any]) -> Any:
         shared = cp.Variable(spread.width)
         definitions.append(shared == _affine(spread.inner, x))
         identity = AffineMap.picking(spread.width, np.arange(spread.width))
-        vectors = _affine(DiagonalSpread(spread.scales, identity).to_map(), shared)
+        vectors = _affine(spread.remapped(lambda _: identity).to_map(), shared)
     else:
         vectors = _affine(spread.to_map(), x)
     return cp.SOC(_affine(batch.bound, x), cp.reshape(vectors, (spread.rows, spread.width), order="C"), axis=1)

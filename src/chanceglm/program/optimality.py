@@ -60,9 +60,9 @@ def optimality_gap(program: Program, x: Array, duals: Duals, objective: float, a
     for k, (cone, z) in enumerate(zip(program.cones, duals.cones, strict=True)):
         if duals.cone_vectors is None:
             held = np.flatnonzero(z > 0)
-            cone, z = (cone, z) if len(held) == len(z) else (cone.take(held), z[held])
             if not len(held):
                 continue
+            cone, z = (cone, np.maximum(z, 0.0)) if 4 * len(held) > len(z) else (cone.take(held), z[held])
             norms = cone.spread.norms(x)
             complementarity += z @ np.abs(cone.bound(x) - norms)
             residual += cone.spread.tangent_adjoint(x, norms, z)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
@@ -106,6 +107,15 @@ class Program:
             *(part for cone in self.cones for part in (cone.bound, cone.spread.inner)),
             *(part for rows in self.nonconvex for part in rows.maps),
         ]
+
+    def skeleton(self) -> tuple[Any, ...]:
+        """The matrices, the targets and which variables are penalised: what stays along a path of levels or bounds."""
+        return (
+            [rows.matrix_parts for rows in self.maps()],
+            [(len(loss.predictors), loss.y) for loss in self.losses],
+            [cone.spread.factored()[0] for cone in self.cones],
+            (len(self.inequalities), len(self.equalities), (self.ridge == 0) & (self.l1 == 0)),
+        )
 
     def objective(self, x: Array) -> float:
         return float(self.penalty(x)) + sum(loss.total(loss.eta(x)) for loss in self.losses)

@@ -11,15 +11,18 @@ import time
 import numpy as np
 
 from chanceglm.backends.base import Result, Status
+from chanceglm.backends.native.quadratic import secant_update
 from chanceglm.backends.native.smooth import Point, Smooth
 from chanceglm.backends.native.start import least_squares_start
 from chanceglm.backends.native.working_set import MOST_COLUMNS, Iterate, Step, WorkingSet
 from chanceglm.program import Array
+from chanceglm.program.memo import Memo
 from chanceglm.program.optimality import objective_floor, point_size, reach, tightest_radius, unbalanced
 
 MOST_ITERATIONS = 100
 PATIENCE = 18  # steps without halving the gap, which is how an apex shows
-COSTLY_HESSIAN = 2e7  # multiplications above which a Hessian is worth sampling and reusing
+CHEAP_HESSIAN = 2e6  # multiplications up to which even a warm start computes its own Hessian
+COSTLY_HESSIAN = 1.5e7  # and above which one is worth sampling and reusing
 
 
 def suits(smooth: Smooth) -> bool:
@@ -42,16 +45,23 @@ def suits(smooth: Smooth) -> bool:
     return not program.linear[flat].any() and bool(np.count_nonzero(flat & (program.l1 == 0)) <= 30)
 
 
-def solve(smooth: Smooth, tol: float, deadline: float, start: Array | None) -> Result:
-    if start is not None:  # another solver's near-zeros would each cost a column
-        start = np.where((smooth.program.l1 > 0) & (np.abs(start) < 1e-4 * point_size(start)), 0.0, start)
-    if start is not None and np.isfinite((warm := smooth.evaluate(start)).value):
-        result = Search(smooth, tol, deadline).run(warm, MOST_ITERATIONS, is_warm=True)
-        if result.status != "failed":
-            return result
+def solve(smooth: Smooth, tol: float, deadline: float, start: Array | None, memo: Memo) -> Result:
     search = Search(smooth, tol, deadline)
-    cold = search.cold_start()
-    return Result("failed") if cold is None else search.run(cold, MOST_ITERATIONS)
+    earlier: list[Search] = memo.recall("search", search.shape, list)
+    result = Result("failed")
+    if start is not None:
+        if search.working.has_l1:  # another solver's near-zeros would each cost a column
+            start = np.where((smooth.program.l1 > 0) & (np.abs(start) < 1e-4 * point_size(start)), 0.0, start)
+        if earlier:
+            search.follow(earlier[0], with_hessian=search.work > CHEAP_HESSIAN)
+        if np.isfinite((warm := smooth.evaluate(start)).value):
+            result = search.run(warm, MOST_ITERATIONS, is_warm=not earlier)
+    if result.status == "failed":
+        search = search if start is None else Search(smooth, tol, deadline)
+        if (cold := search.cold_start()) is not None:
+            result = search.run(cold, MOST_ITERATIONS)
+    earlier[:] = [search] if result.status == "optimal" else []
+    return result
 
 
 class Search:
@@ -62,10 +72,20 @@ class Search:
         self.working, self.floor = WorkingSet(self.program), objective_floor(self.program)
         self.rows = max((loss.rows for loss in smooth.losses), default=0)
         self.width = min(self.program.size, 50) if self.working.has_l1 else self.program.size
-        self.is_costly = self.rows * (self.width + 10) ** 2 > COSTLY_HESSIAN
+        self.work = self.rows * (self.width + 10) ** 2 * (4 if smooth.folded else 1)
+        self.is_costly = self.work > COSTLY_HESSIAN
         self.hessian: Array | None = None
         self.pull, self.gap, self.penalty = np.zeros(self.program.size), np.inf, 0.0
         self.recent: list[Iterate] = []
+
+    def shape(self) -> list[int]:
+        return [self.program.size, self.working.has_l1, *(batch.rows for batch in self.working.batches)]
+
+    def follow(self, other: Search, *, with_hessian: bool) -> None:
+        """Begin from what a search of a like problem ended with. These are guesses, on which no result rests."""
+        self.working.held, self.working.duals = list(other.working.held), list(other.working.duals)
+        if with_hessian and not self.working.has_l1:
+            self.hessian, self.is_costly = other.hessian, True
 
     def cold_start(self) -> Point | None:
         """For many rows, a few steps on a sample of them."""
@@ -76,21 +96,25 @@ class Search:
         point = rough.cold_start()
         x = None if point is None else rough.run(point, 6).x
         if x is not None and np.isfinite((point := self.smooth.evaluate(x)).value):
-            self.working.held, self.working.duals = rough.working.held, rough.working.duals
+            self.follow(rough, with_hessian=rough.rows > 1000 * self.width)
             return point
         return least_squares_start(self.smooth)
 
     def run(self, point: Point, most_iterations: int, *, is_warm: bool = False) -> Result:
         here, radius = self._visit(point, self.working.margins(point.x)), tightest_radius(self.program)
-        least_gap, idle, crawls = np.inf, 0, 0
+        least_gap, idle, crawls, last = np.inf, 0, 0, None
         for iteration in range(most_iterations):
             x, gradient = here.point.x, self.smooth.gradient(here.point)
+            if last is not None and self.is_costly and self.hessian is not None and not self.working.has_l1:
+                self.hessian = secant_update(self.hessian, last[0], gradient - last[1])
+            size = point_size(x)
+            is_feasible = here.violation <= 1e-3 * self.tol * min(size, radius)
+            if iteration and is_feasible and self._has_arrived(here, gradient, size):
+                return self._result("optimal", here, iteration)
             step = self._newton_step(here, gradient, is_warm=is_warm and not iteration)
             if step is None:
                 return Result("failed", iterations=iteration)
-            size = point_size(x)
-            is_feasible = here.violation <= 1e-3 * self.tol * min(size, radius)
-            if is_feasible and self.gap <= (0.1 if np.abs(step.direction).max() <= self.tol * size else 1e-3):
+            if is_feasible and self.gap <= (0.1 if step.length <= self.tol else 1e-3):
                 return self._result("optimal", here, iteration)
             if time.perf_counter() > self.deadline:
                 return self._result("time_limit", here, iteration)
@@ -102,8 +126,22 @@ class Search:
             least_gap, idle = (self.gap, 0) if self.gap < least_gap / 2 else (least_gap, idle + 1)
             if moved is None or crawls >= 5 or idle > PATIENCE:
                 return self._result("failed", here, iteration)
-            here = moved
+            here, last = moved, (moved.point.x - x, gradient)
         return self._result("failed", here, most_iterations)
+
+    def _has_arrived(self, here: Iterate, gradient: Array, size: float) -> bool:
+        """The test of `run` with the last step's multipliers and Hessian, which saves computing the next step."""
+        if (balance := self.working.balance(here)) is None:
+            return False
+        residual, gap = self._measure(here, gradient, *balance)
+        return gap <= 1e-3 or (gap <= 0.1 and self.working.remaining_step(residual) <= self.tol * size)
+
+    def _measure(self, here: Iterate, gradient: Array, pull: Array, complementarity: float) -> tuple[Array, float]:
+        """The Lagrangian's gradient, and the gap."""
+        x, residual = here.point.x, gradient - pull
+        if self.working.has_l1:
+            residual = unbalanced(residual, self.program.l1, x)
+        return residual, (float(np.abs(residual) @ reach(x)) + complementarity) / (self.tol * self._scale(here))
 
     def _newton_step(self, here: Iterate, gradient: Array, *, is_warm: bool) -> Step | None:
         """The step, which also sets `gap`. A costly Hessian is kept for as long as it gains a digit a step."""
@@ -119,9 +157,7 @@ class Search:
                 step = working.solve(here, gradient, self.hessian)  # now with the curvature that the multipliers give
             if step is None:
                 return None
-            residual = unbalanced(gradient - step.pull, self.program.l1, x) if working.has_l1 else gradient - step.pull
-            self.pull = step.pull
-            self.gap = (float(np.abs(residual) @ reach(x)) + step.complementarity) / (self.tol * self._scale(here))
+            self.pull, self.gap = step.pull, self._measure(here, gradient, step.pull, step.complementarity)[1]
             if is_fresh or self.gap < max(0.1, 0.08 * last_gap):
                 break
         return step

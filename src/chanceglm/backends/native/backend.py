@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
 from chanceglm.backends.base import Backend, Result
-from chanceglm.backends.native import active_set, interior
+from chanceglm.backends.native import active_set, interior, screening
 from chanceglm.backends.native.folding import fold
 from chanceglm.backends.native.layout import Layout
 from chanceglm.backends.native.start import starting_point
 from chanceglm.program import Array, Program
+from chanceglm.program.memo import FORGETFUL, Memo
 
 MANY_CONE_ENTRIES = 20_000  # from here on a dual vector per cone costs more than a failed attempt without
 MOST_DENSE_RETRY = 2500
@@ -24,42 +26,67 @@ class NativeBackend(Backend):
     """With `shortcuts=False` only the full interior-point method runs."""
 
     shortcuts: bool = True
+    memo: Memo = field(default=FORGETFUL, compare=False, repr=False, kw_only=True)
     name = "native"
+
+    def remembering(self, memo: Memo) -> NativeBackend:
+        """The backend for a path of problems, each of which starts from the last one's working set and Hessian."""
+        return self if memo is FORGETFUL else replace(self, memo=memo)
 
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
         deadline = np.inf if time_limit is None else time.perf_counter() + time_limit
-        iterations, result = 0, Result("failed")
         with np.errstate(all="ignore"):
-            for attempt in self._attempts(program, tol, deadline, start):
-                iterations += attempt.iterations
-                if attempt.status != "failed":
-                    return replace(attempt, iterations=iterations)
-                if _is_no_worse(program, attempt, result):
-                    result = attempt
-        return replace(result, iterations=iterations)
+            return _first_success(program, self._attempts(program, tol, deadline, start))
 
     def _attempts(self, program: Program, tol: float, deadline: float, start: Array | None) -> Iterator[Result]:
-        if self.shortcuts:
-            folded = fold(program)
-            if active_set.suits(folded.smooth):
-                inner_start = None if start is None else start[folded.keep]
-                yield folded.unfolded(active_set.solve(folded.smooth, tol, deadline, inner_start))
-        smooth = program.without_l1()
-        layout = Layout(smooth, iterate=True)
-        x = starting_point(smooth, layout)
-        if x is None:
-            yield Result("failed", message="no point inside the losses' domain was found")
+        if not self.shortcuts:
+            yield from _interior_attempts(program, tol, deadline, cones_as_rows=False)
             return
-        wide = [cone for cone in program.cones if cone.spread.width > interior.NARROW]
-        if self.shortcuts and sum(cone.rows * cone.spread.width for cone in wide) > MANY_CONE_ENTRIES:
-            yield _truncated(interior.solve(smooth, layout, x, tol, deadline, cones_as_rows=True), program)
+        folded = fold(program)
+        if active_set.suits(folded.smooth):
+            inner_start = None if start is None else start[folded.keep]
+            yield folded.unfolded(active_set.solve(folded.smooth, tol, deadline, inner_start, self.memo))
+
+        def solve_part(part: Program, aim: float, guess: tuple[Array, float] | None) -> Result:
+            return _first_success(part, islice(_interior_attempts(part, aim, deadline, guess, cones_as_rows=True), 2))
+
+        yield screening.solve(program, tol, start, solve_part)
+        entries = sum(cone.rows * cone.spread.width for cone in program.cones if cone.spread.width > interior.NARROW)
+        yield from _interior_attempts(program, tol, deadline, cones_as_rows=entries > MANY_CONE_ENTRIES)
+
+
+def _interior_attempts(
+    program: Program, tol: float, deadline: float, guess: tuple[Array, float] | None = None, *, cones_as_rows: bool
+) -> Iterator[Result]:
+    """`guess` is a point and the size of its slacks, for the first attempt."""
+    smooth = program.without_l1()
+    layout = Layout(smooth, iterate=True)
+    x, slack = (starting_point(smooth, layout), 1.0) if guess is None else guess
+    if x is None:
+        yield Result("failed", message="no point inside the losses' domain was found")
+        return
+    x = np.pad(x, (0, smooth.size - len(x)))
+    if cones_as_rows:
+        yield _truncated(interior.solve(smooth, layout, x, tol, deadline, cones_as_rows=True, slack=slack), program)
+    yield _truncated(interior.solve(smooth, layout, x, tol, deadline), program)
+    if len(layout.local) and (layout.is_delicate or layout.unformed) and smooth.size <= MOST_DENSE_RETRY:
+        layout = Layout(smooth, eliminate=False)
         yield _truncated(interior.solve(smooth, layout, x, tol, deadline), program)
-        if len(layout.local) and (layout.is_delicate or layout.unformed) and smooth.size <= MOST_DENSE_RETRY:
-            layout = Layout(smooth, eliminate=False)
-            yield _truncated(interior.solve(smooth, layout, x, tol, deadline), program)
-        # Steps jam if the answer is much larger than the start foresaw.
-        for slack in (1e5, 1e10) if smooth.size <= MOST_DENSE_RETRY else (1e5,):
-            yield _truncated(interior.solve(smooth, layout, x, tol, deadline, slack=slack), program)
+    # Steps jam if the answer is much larger than the start foresaw.
+    for slack in (1e5, 1e10) if smooth.size <= MOST_DENSE_RETRY else (1e5,):
+        yield _truncated(interior.solve(smooth, layout, x, tol, deadline, slack=slack), program)
+
+
+def _first_success(program: Program, attempts: Iterable[Result]) -> Result:
+    """Or else the best failure."""
+    iterations, result = 0, Result("failed")
+    for attempt in attempts:
+        iterations += attempt.iterations
+        if attempt.status != "failed":
+            return replace(attempt, iterations=iterations)
+        if _is_no_worse(program, attempt, result):
+            result = attempt
+    return replace(result, iterations=iterations)
 
 
 def _is_no_worse(program: Program, new: Result, old: Result) -> bool:

@@ -8,8 +8,10 @@ import numpy as np
 
 from chanceglm.backends.base import Result
 from chanceglm.backends.native.margins import Margins
+from chanceglm.backends.native.row_variables import coefficients_on, other_columns, sparse_uses, without_batches
 from chanceglm.backends.native.smooth import MarginLoss, Smooth
-from chanceglm.program import AffineMap, Array, ConeBatch, Duals, Program
+from chanceglm.program import Array, Duals, Program
+from chanceglm.program.affine import NO_COLUMNS
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +22,7 @@ class Fold:
     batch: int
     columns: Array
     coefficient: Array
+    slope: Array  # of the loss's eta in the margin
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,63 +49,31 @@ class Folded:
 
 def fold(program: Program) -> Folded:
     folds = tuple(_find_folds(program))
-    if not folds:
+    keep = other_columns(program.size, np.concatenate([NO_COLUMNS, *(found.columns for found in folds)]))
+    if not folds or not len(keep):
         return Folded(program, Smooth(program), np.arange(program.size))
-    kept = np.ones(program.size, dtype=bool)
     batches, terms = Margins.of(program), []
     for found in folds:
-        kept[found.columns] = False
-    keep = np.flatnonzero(kept)
-    if not len(keep):
-        return Folded(program, Smooth(program), np.arange(program.size))
-
-    def without(rows: AffineMap) -> AffineMap:
-        return rows.restricted(keep)
-
-    for found in folds:
-        loss, batch = program.losses[found.loss], batches[found.batch]
-        margins = Margins(without(batch.bound), None if batch.spread is None else batch.spread.remapped(without))
-        predictor = loss.predictors[0]
-        assert predictor.sparse is not None
-        slope = -predictor.sparse.data / found.coefficient
-        terms.append(MarginLoss(replace(loss, predictors=()), margins, slope, predictor.offset))
-    left = [batch for k, batch in enumerate(batches) if all(k != found.batch for found in folds)]
-    rest = replace(
-        program,
-        losses=tuple(loss for k, loss in enumerate(program.losses) if all(k != found.loss for found in folds)),
-        inequalities=tuple(batch.bound for batch in left if batch.spread is None),
-        cones=tuple(ConeBatch(batch.bound, batch.spread) for batch in left if batch.spread is not None),
-    )
+        loss = program.losses[found.loss]
+        margins, offset = batches[found.batch].restricted(keep), loss.predictors[0].offset
+        terms.append(MarginLoss(replace(loss, predictors=()), margins, found.slope, offset))
+    losses = tuple(loss for k, loss in enumerate(program.losses) if all(k != found.loss for found in folds))
+    rest = replace(without_batches(program, [found.batch for found in folds]), losses=losses)
     return Folded(program, Smooth(rest.restricted(keep), tuple(terms)), keep, folds)
 
 
 def _find_folds(program: Program) -> list[Fold]:
     folds: list[Fold] = []
-    uses = None
     for k, loss in enumerate(program.losses):
-        picks = loss.predictors[0].sparse
-        if picks is None or len(loss.predictors) > 1 or len(loss.predictors[0].columns):
+        if len(loss.predictors) > 1 or (picks := loss.predictors[0].picked()) is None:
             continue
-        if picks.nnz != loss.rows or (np.diff(picks.indptr) != 1).any():
-            continue
-        uses = _uses(program) if uses is None else uses
-        if (uses[picks.indices] != 2).any():
+        columns, factors = picks
+        if program.linear[columns].any() or (sparse_uses(program)[columns] != 2).any():
             continue
         for number, batch in enumerate(Margins.of(program)):
-            if batch.rows != loss.rows or batch.bound.sparse is None or any(number == f.batch for f in folds):
+            if any(number == f.batch for f in folds) or (coefficient := coefficients_on(batch.bound, columns)) is None:
                 continue
-            coefficient = batch.bound.sparse[np.arange(loss.rows), picks.indices]
-            if coefficient.all() and (loss.function.recession(loss.y) == -np.sign(picks.data * coefficient)).all():
-                folds.append(Fold(k, number, picks.indices, coefficient))
+            if (loss.function.recession(loss.y) == np.sign(slope := -factors / coefficient)).all():
+                folds.append(Fold(k, number, columns, coefficient, slope))
                 break
     return folds
-
-
-def _uses(program: Program) -> Array:
-    """In how many sparse rows each variable appears; more than two if it appears anywhere else."""
-    uses = 3 * ((program.linear != 0) | (program.ridge != 0) | (program.l1 != 0))
-    for rows in program.maps():
-        uses[rows.columns] += 3
-        if rows.sparse is not None:
-            uses += np.bincount(rows.sparse.indices, minlength=program.size)
-    return uses

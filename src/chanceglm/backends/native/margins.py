@@ -41,6 +41,11 @@ class Margins:
     def take(self, rows: Array | slice) -> Margins:
         return Margins(self.bound.take(rows), None if self.spread is None else self.spread.take(rows))
 
+    def restricted(self, keep: Array) -> Margins:
+        """The margins of x[keep] with every other entry at zero."""
+        spread = None if self.spread is None else self.spread.remapped(lambda inner: inner.restricted(keep))
+        return Margins(self.bound.restricted(keep), spread)
+
     def adjoint(self, x: Array, norms: Array, z: Array) -> Array:
         """The gradient of z'margins."""
         total = self.bound.adjoint(z)

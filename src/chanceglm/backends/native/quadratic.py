@@ -23,6 +23,14 @@ def cholesky(matrix: Array, damping: float = 1e-13) -> Array | None:
     return None
 
 
+def secant_update(hessian: Array, step: Array, change: Array) -> Array:
+    """The BFGS update for a step and the gradient's change along it, unless that is far from what was foreseen."""
+    foreseen = hessian @ step
+    if not 0.5 * (curvature := step @ foreseen) < step @ change < 2 * curvature:
+        return hessian
+    return hessian + np.outer(change, change / (step @ change)) - np.outer(foreseen, foreseen / curvature)
+
+
 def solve_quadratic(factor: Array, gradient: Array, rows: Array, slacks: Array) -> tuple[Array, Array] | None:
     """The d minimising gradient'd + |factor d|^2 / 2 with rows @ d + slacks >= 0, and the multipliers.
 

@@ -5,16 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dpotrs
 
 from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.quadratic import cholesky, solve_quadratic
 from chanceglm.backends.native.smooth import Point, accumulator
 from chanceglm.program import Array, Duals, Program
-from chanceglm.program.affine import NO_COLUMNS
+from chanceglm.program.affine import NO_COLUMNS, least
+from chanceglm.program.optimality import point_size
 
 MOST_COLUMNS = 1500
 MOST_ROUNDS = 30
 FEW_COLUMNS = 80
+SHORT_STEP = 0.03
 
 
 @dataclass(eq=False, slots=True)
@@ -30,6 +33,7 @@ class Iterate:
 @dataclass(eq=False, slots=True)
 class Step:
     direction: Array
+    length: float  # the largest entry, against the point's size
     multipliers: Array
     pull: Array  # the constraints' share of the Lagrangian's gradient
     complementarity: float
@@ -47,6 +51,9 @@ class WorkingSet:
             self.batches += [Margins(rows), Margins(-rows)]
         self.held, self.duals = [NO_COLUMNS] * len(self.batches), [np.zeros(0)] * len(self.batches)
         self.columns: Array | None = None
+        #: Each batch's held rows, while the steps are too short to need others.
+        self.parts: list[Margins | None] = [None] * len(self.batches)
+        self.factor = np.zeros((0, 0))
 
     def margins(self, x: Array) -> list[tuple[Array, Array]]:
         return [batch.evaluate(x) for batch in self.batches]
@@ -61,7 +68,7 @@ class WorkingSet:
             chosen[previous] = True
         eagerness = np.where(chosen, 0.0, np.abs(gradient) - l1)
         eager = np.flatnonzero(eagerness > 0)
-        chosen[eager[_least(-eagerness[eager], max(25, int(np.count_nonzero(x)) // 2))]] = True
+        chosen[eager[least(-eagerness[eager], max(25, int(np.count_nonzero(x)) // 2))]] = True
         chosen[0] |= not chosen.any()
         self.columns = columns = np.flatnonzero(chosen)
         self.signs = np.where(x[columns] != 0, np.sign(x[columns]), np.where(gradient[columns] > 0, -1.0, 1.0))
@@ -70,48 +77,76 @@ class WorkingSet:
     def solve(self, here: Iterate, gradient: Array, hessian: Array) -> Step | None:
         """The step for the objective's gradient and Hessian. Rows that it would break join the set."""
         hessian, x = hessian.copy(), here.point.x
-        linearised = [self._linearise(k, x, *margins, hessian) for k, margins in enumerate(here.margins)]
-        rows, jacobians = [pair[0] for pair in linearised], [pair[1] for pair in linearised]
+        jacobians = [self._linearise(k, x, *margins, hessian) for k, margins in enumerate(here.margins)]
         if self.batches or self.has_l1:  # the subproblem's accuracy needs a floor under the curvature
             diagonal = hessian.ravel()[:: len(hessian) + 1]
             typical = np.sort(diagonal)[len(hessian) // 2] or diagonal.max() or 1.0
             diagonal += np.where(diagonal > 0, 1e-8, 1e-5) * typical
         if (factor := cholesky(hessian)) is None:
             return None
+        self.factor, rows = factor, self.held
         for _ in range(MOST_ROUNDS):
-            slacks = np.concatenate([x[:0], *(own[0][held] for own, held in zip(here.margins, rows, strict=True))])
-            step = self._step(x, factor, gradient, np.concatenate([np.zeros((0, len(x))), *jacobians]), slacks)
+            slacks = _joined([own[0][held] for own, held in zip(here.margins, rows, strict=True)], x[:0])
+            step = self._step(x, gradient, _joined(jacobians, x[None][:0]), slacks)
             if step is None:
                 return None
             self.held, first = list(rows), 0
             self.duals = [step.multipliers[first : (first := first + len(held))] for held in rows]
+            rows = list(rows)
             for k, (batch, (after, _)) in enumerate(zip(self.batches, step.margins, strict=True)):
                 if len(rows[k]) < batch.rows and after.min() < (worst := min(2 * after[rows[k]].min(), 0.0) - 1e-13):
-                    broken = _least(after, len(hessian) // 2 + 10)
+                    broken = least(after, len(hessian) // 2 + 10)
                     broken = broken[after[broken] < worst]
                     more = batch.take(broken).linearise(x, here.margins[k][1][broken]).to_dense()
                     rows[k], jacobians[k] = np.concatenate([rows[k], broken]), np.concatenate([jacobians[k], more])
+                    self.parts[k] = None
             if sum(map(len, rows)) == len(slacks):
                 break
+        if step is not None and step.length > SHORT_STEP:
+            self.parts = [None] * len(self.batches)
         return step
 
-    def _linearise(self, k: int, x: Array, slacks: Array, norms: Array, hessian: Array) -> tuple[Array, Array]:
-        """The last active and the nearest rows of batch k with their Jacobian. Their curvature joins `hessian`."""
-        batch, is_active = self.batches[k], self.duals[k] > 0
-        active, chosen = self.held[k][is_active], np.arange(batch.rows)
-        if batch.rows > len(hessian) + 20:
-            chosen = np.union1d(active, _least(slacks, len(hessian) // 2 + 10))
-            batch, slacks, norms = batch.take(chosen), slacks[chosen], norms[chosen]
-        if batch.spread is None or not len(active):
-            return chosen, batch.linearise(x, norms).to_dense()
-        z = np.zeros(len(chosen))
-        z[np.searchsorted(chosen, active)] = self.duals[k][is_active]
-        if batch.bound.is_constant:  # a broken cone gets the curvature it will have once the norm is back at its bound
-            z *= np.minimum(np.maximum(norms / np.maximum(norms + slacks, 1e-150), 1.0), 100.0)
-        return chosen, batch.linearise(x, norms, z, accumulator(hessian, self.columns)).to_dense()
+    def balance(self, here: Iterate) -> tuple[Array, float] | None:
+        """The pull and the complementarity of the last step's multipliers at the point that it reached."""
+        pull, complementarity = np.zeros(self.program.size), 0.0
+        for part, held, z, (slacks, norms) in zip(self.parts, self.held, self.duals, here.margins, strict=True):
+            if part is None:
+                return None
+            pull += part.adjoint(here.point.x, norms[held], z)
+            complementarity += float(z @ np.abs(slacks[held]))
+        return pull, complementarity
 
-    def _step(self, x: Array, factor: Array, gradient: Array, jacobian: Array, slacks: Array) -> Step | None:
-        columns, vanishing = self.columns, NO_COLUMNS
+    def remaining_step(self, residual: Array) -> float:
+        """The largest entry of the step that the last Hessian would take if no row held it back."""
+        return float(np.abs(dpotrs(self.factor, residual if self.columns is None else residual[self.columns])[0]).max())
+
+    def _hold_nearest(self, k: int, slacks: Array, width: int) -> Margins:
+        """Hold the last active and the nearest rows of batch k."""
+        batch, duals = self.batches[k], np.zeros(len(slacks))
+        duals[self.held[k]] = self.duals[k]
+        if batch.rows > width + 20:
+            is_held = duals > 0
+            is_held[least(slacks, width // 2 + 10)] = True
+            self.held[k] = is_held.nonzero()[0]
+            batch = batch.take(self.held[k])
+        else:
+            self.held[k] = np.arange(batch.rows)
+        self.duals[k], self.parts[k] = duals[self.held[k]], batch
+        return batch
+
+    def _linearise(self, k: int, x: Array, slacks: Array, norms: Array, hessian: Array) -> Array:
+        """The Jacobian of the held rows of batch k. Their curvature joins `hessian`."""
+        part = self.parts[k] or self._hold_nearest(k, slacks, len(hessian))
+        held, z = self.held[k], self.duals[k]
+        norms = norms[held]
+        if part.spread is None or not z.any():
+            return part.linearise(x, norms).to_dense()
+        if part.bound.is_constant:  # a broken cone gets the curvature it will have once the norm is back at its bound
+            z = z * np.minimum(np.maximum(norms / np.maximum(part.bound.offset, 1e-150), 1.0), 100.0)
+        return part.linearise(x, norms, z, accumulator(hessian, self.columns)).to_dense()
+
+    def _step(self, x: Array, gradient: Array, jacobian: Array, slacks: Array) -> Step | None:
+        columns, factor, vanishing = self.columns, self.factor, NO_COLUMNS
         if columns is None:
             if (solved := solve_quadratic(factor, gradient, jacobian, slacks)) is None:
                 return None
@@ -133,9 +168,10 @@ class WorkingSet:
             direction[columns] = solved[0]
             direction[stopped] = -x[stopped]
             vanishing = stopped[x[stopped] != 0]
-        if not np.isfinite(direction).all():
+        if not (length := float(np.abs(direction).max()) / point_size(x)) < np.inf:
             return None
-        return Step(direction, z, z @ jacobian, float(z @ np.abs(slacks)), vanishing, self.margins(x + direction))
+        margins = self.margins(x + direction)
+        return Step(direction, length, z, z @ jacobian, float(z @ np.abs(slacks)), vanishing, margins)
 
     def all_duals(self) -> Duals:
         duals = [np.zeros(batch.rows) for batch in self.batches]
@@ -146,5 +182,5 @@ class WorkingSet:
         return Duals(tuple(duals[:linear]), equalities, tuple(duals[linear:curved]))
 
 
-def _least(values: Array, count: int) -> Array:
-    return np.argpartition(values, count)[:count] if len(values) > count else np.arange(len(values))
+def _joined(parts: list[Array], nothing: Array) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate([nothing, *parts])

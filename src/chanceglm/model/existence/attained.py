@@ -6,6 +6,8 @@ lowers one for ever. Cheap proofs that there is none come first, then row genera
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from chanceglm.compiler.compiled import Compiled
@@ -21,11 +23,14 @@ from chanceglm.model.existence.linear_terms import one_sided_l1, tilted
 from chanceglm.model.existence.relaxation import Relaxation, constraint_rows, has_own_variables
 from chanceglm.model.existence.rows import Rows, loss_rows
 from chanceglm.program import Array, Loss, Program
+from chanceglm.program.memo import FORGETFUL, Memo
 
 TAIL = 1.1 ** np.arange(-24, 146)  # distances from 0.1 to a million
 
 
-def require_attained(compiled: Compiled, x: Array | None, objective: Convex | None = None) -> str | None:
+def require_attained(
+    compiled: Compiled, x: Array | None, objective: Convex | None = None, memo: Memo = FORGETFUL
+) -> str | None:
     """Raise SeparationError if no finite optimum exists. Returns None if one does, or why that is undecided.
 
     `x` is any point of the program, or None. A good one makes the test quicker, and shows where a linear term
@@ -33,13 +38,28 @@ def require_attained(compiled: Compiled, x: Array | None, objective: Convex | No
     """
     program = compiled.program
     if not program.linear.any():
-        return _examine(compiled, program, x, objective)
+        return memo.recall(
+            "existence", lambda: _recession_data(program), lambda: _examine(compiled, program, x, objective)
+        )
     program = one_sided_l1(program)
     if x is None:
         return _examine(compiled, program, None, objective)
     x = np.pad(x, (0, program.size - len(x)))
     doubt, rearranged = _examine(compiled, program, x, objective), tilted(program, x)
     return doubt if rearranged is None else _examine(compiled, rearranged, x, None) or doubt
+
+
+def _recession_data(program: Program) -> list[Any]:
+    """All that decides the directions. A level is moot in a cone with a constant bound or only penalised entries."""
+    data: list[Any] = [program.skeleton()]
+    for loss in program.losses:
+        data += loss.function.name, loss.function.recession(loss.y) if len(loss.predictors) == 1 else None
+    is_live = (program.ridge == 0) & (program.l1 == 0)
+    for cone in program.cones:
+        multipliers = cone.spread.factored()[1]
+        is_moot = cone.bound.is_constant or not cone.spread.inner.column_counts()[is_live].any()
+        data.append(multipliers > 0 if is_moot else multipliers)
+    return data
 
 
 def _examine(compiled: Compiled, program: Program, x: Array | None, objective: Convex | None) -> str | None:

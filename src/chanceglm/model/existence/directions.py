@@ -11,10 +11,11 @@ import scipy.sparse as sp
 
 from chanceglm.errors import SolveError
 from chanceglm.model.existence.partition import Partition, choose_failing
-from chanceglm.model.existence.rows import Rows, lowest, row_lengths
+from chanceglm.model.existence.rows import Rows, row_lengths
 from chanceglm.model.existence.steps import cone_weights
 from chanceglm.model.existence.ties import Ties
 from chanceglm.program import Array
+from chanceglm.program.affine import least
 
 
 class Directions(Protocol):
@@ -86,7 +87,7 @@ class Polyhedron:
     @cached_property
     def _tightest(self) -> tuple[Array, Array]:
         strict = np.flatnonzero(self.strict)
-        working = np.sort(strict[lowest(self._margins[strict], self._narrow.batch)])
+        working = np.sort(strict[least(self._margins[strict], self._narrow.batch)])
         return working, self._ties.project(self._narrow.take(working))
 
     def reaches(self, functional: Array) -> bool:

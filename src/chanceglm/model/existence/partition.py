@@ -12,10 +12,11 @@ from itertools import count
 import numpy as np
 import scipy.linalg as la
 
-from chanceglm.model.existence.rows import Rows, lowest, row_lengths, spread_out
+from chanceglm.model.existence.rows import Rows, row_lengths, spread_out
 from chanceglm.model.existence.steps import Proposer, alternative, logistic_steps
 from chanceglm.model.existence.ties import Ties
 from chanceglm.program import AffineMap, Array
+from chanceglm.program.affine import least
 
 NEWTON_FROM = 16  # dimensions; below this the active-set method is the quicker
 PRUNED_ROUNDS = 60  # after these the working set only grows, so the search ends
@@ -44,7 +45,7 @@ def find_partition(rows: Rows, propose: Proposer | None = None, fit: Array | Non
     candidates = np.flatnonzero(open_rows)
     working = spread_out(candidates, rows.batch)
     if fit is not None and len(working) < len(candidates):
-        worst = lowest((rows.products(fit) * rows.sides)[candidates], rows.batch // 2)
+        worst = least((rows.products(fit) * rows.sides)[candidates], rows.batch // 2)
         working = np.union1d(working, candidates[worst])
     v, dimension_seen = np.zeros(rows.size), -1
     for rounds in count():
@@ -61,7 +62,7 @@ def find_partition(rows: Rows, propose: Proposer | None = None, fit: Array | Non
             strict[working] = True
             return Partition(strict, v)
         if rounds < PRUNED_ROUNDS:
-            working = working[lowest(margins[working], 3 * ties.dimension + 24)]
+            working = working[least(margins[working], 3 * ties.dimension + 24)]
         working = np.union1d(working, choose_failing(margins, failing, ties.dimension))
     raise AssertionError("unreachable")
 
@@ -69,7 +70,7 @@ def find_partition(rows: Rows, propose: Proposer | None = None, fit: Array | Non
 def choose_failing(margins: Array, failing: Array, dimension: int) -> Array:
     """The worst rows, and a spread of the others in case the worst are all alike."""
     candidates = np.flatnonzero(failing)
-    return np.union1d(candidates[lowest(margins[candidates], dimension + 12)], spread_out(candidates, dimension + 12))
+    return np.union1d(candidates[least(margins[candidates], dimension + 12)], spread_out(candidates, dimension + 12))
 
 
 def _settle(

@@ -17,8 +17,9 @@ import scipy.sparse as sp
 from chanceglm.model.existence.counting import partition_rows
 from chanceglm.model.existence.directions import Polyhedron
 from chanceglm.model.existence.rows import Block, Rows, loss_rows
-from chanceglm.model.existence.signs import Signs, entry_rows
+from chanceglm.model.existence.signs import Signs
 from chanceglm.program import AffineMap, Array, ConeBatch, DenseSpread, Loss, Program
+from chanceglm.program.affine import entry_rows
 
 Part: TypeAlias = tuple[AffineMap, float]
 
@@ -37,10 +38,8 @@ def constraint_rows(program: Program) -> list[Part]:
 
 def has_own_variables(loss: Loss) -> bool:
     """Whether each row's predictor is a variable of that row alone, as for a loss at a level."""
-    first = loss.predictors[0]
-    if len(loss.predictors) > 1 or len(first.columns) or first.sparse is None:
-        return False
-    return bool((np.diff(first.sparse.indptr) == 1).all() and first.column_counts().max() == 1)
+    picks = loss.predictors[0].picked()
+    return len(loss.predictors) == 1 and picks is not None and bool(np.bincount(picks[0]).max() == 1)
 
 
 def tangent_rows(cone: ConeBatch, x: Array) -> AffineMap:
@@ -95,7 +94,7 @@ class Relaxation:
         """The rows that stay valid without the local variables: their map, their sides and their positions."""
         kept = np.ones(rows.rows, dtype=bool)
         if rows.sparse is not None and len(self.core) < rows.size:
-            columns, entries, row_of = rows.sparse.indices, rows.sparse.data, entry_rows(rows)
+            columns, entries, row_of = rows.sparse.indices, rows.sparse.data, entry_rows(rows.sparse)
             for sign in (side,) if side else (1.0, -1.0):
                 kept[row_of[self.signs.local[columns] & self.signs.raises(columns, sign * entries)]] = False
             self.loose[columns[kept[row_of] & (entries != 0)]] = False

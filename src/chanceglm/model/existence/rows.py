@@ -25,11 +25,6 @@ def spread_out(indices: Array, count: int) -> Array:
     return indices[np.sort((np.arange(count) * GOLDEN % 1.0 * len(indices)).astype(np.intp))]
 
 
-def lowest(values: Array, count: int) -> Array:
-    """The positions of the `count` lowest values."""
-    return np.arange(len(values)) if len(values) <= count else np.argpartition(values, count)[:count]
-
-
 @dataclass(frozen=True, eq=False)
 class Contrasts:
     """The stacked matrix of a softmax loss, never formed: row i K + k is (predictor y_i - predictor k) at row i."""

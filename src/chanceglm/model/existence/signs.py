@@ -7,14 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from chanceglm.program import AffineMap, Array, Program, StackedSpread
+from chanceglm.program.affine import entry_rows
 
 MOST_PASSES = 6
-
-
-def entry_rows(rows: AffineMap) -> Array:
-    """The row of each stored sparse entry."""
-    assert rows.sparse is not None
-    return np.repeat(np.arange(rows.rows), np.diff(rows.sparse.indptr))
 
 
 @dataclass(eq=False)
@@ -48,7 +43,7 @@ class Signs:
         """A term cannot be negative unless another in its row can be positive. Returns the rows that must be 0."""
         if len(rows.columns) or rows.sparse is None:
             return np.full(rows.rows, not len(rows.columns))
-        columns, entries, row_of = rows.sparse.indices, rows.sparse.data, entry_rows(rows)
+        columns, entries, row_of = rows.sparse.indices, rows.sparse.data, entry_rows(rows.sparse)
         raising = self.raises(columns, entries)
         counts = np.bincount(row_of[raising], minlength=rows.rows)
         alone = (counts[row_of] == raising) & self.local[columns]
