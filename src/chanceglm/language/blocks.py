@@ -30,6 +30,8 @@ class Pick:
 
     def mixed(self, mix: Any) -> Block:
         """The block of mix @ entries."""
+        if isinstance(mix, np.ndarray) and len(self.index) > 1 and not np.ptp(self.index):
+            return Product((mix @ self.scale)[:, None], self.index[:1, None])
         if not is_increasing(self.index):
             compact = self.compact()
             return Product(mix @ compact.matrix, compact.index)

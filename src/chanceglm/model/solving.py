@@ -11,6 +11,7 @@ import numpy as np
 
 from chanceglm.backends.base import CONVEX, Backend, Result
 from chanceglm.backends.native import NativeBackend
+from chanceglm.backends.native.kinks import KinkRows
 from chanceglm.backends.registry import get_backend, require_support
 from chanceglm.compiler import Compiled
 from chanceglm.errors import AccuracyWarning, SolveError, TimeLimitError
@@ -21,13 +22,14 @@ from chanceglm.model.diagnosis import open_costs, require_bounded, require_feasi
 from chanceglm.model.existence import require_attained
 from chanceglm.model.solution import ConstraintReport, Solution
 from chanceglm.model.verifier import FINEST, Verdict, verify, with_exact_zeros
-from chanceglm.program import Duals
+from chanceglm.program import Duals, Program
 from chanceglm.program.memo import FORGETFUL, Memo
 
 if TYPE_CHECKING:
     from chanceglm.model.problem import Problem
 
 MANY_EQUALITIES = 500  # the native solver holds equalities dense
+MANY_KINKS = 500
 
 
 def solve_problem(
@@ -93,7 +95,13 @@ def _automatic(problem: Problem) -> str:
     if sum(rows.rows for rows in program.equalities) > MANY_EQUALITIES and program.needs <= CONVEX:
         return "clarabel" if program.needs else "linprog"
     is_glm = any(isinstance(atom, LossTerm) for _, atom in problem.objective.atoms)
-    return "native" if is_glm or program.needs else "linprog"
+    return "native" if is_glm or program.needs or _is_tall_fit(program) else "linprog"
+
+
+def _is_tall_fit(program: Program) -> bool:
+    """Whether a linear program is many kinks in few variables, as least absolute deviations are."""
+    kinks = KinkRows.find(program, MANY_KINKS)
+    return kinks is not None and len(kinks.columns) > 0.8 * program.size
 
 
 def start_values(problem: Problem, start: Any) -> Values:

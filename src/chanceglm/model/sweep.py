@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
+from math import isfinite
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -88,7 +89,7 @@ def _predicted(path: Sweep, problem: Problem, value: Any) -> Values | None:
         path.values[::-1][:MOST_POINTS],
     )
     keys = [variable.key for variable in problem.variables if all(variable.key in values for values in history)]
-    if len(history) < 2 or not keys or not all(isinstance(v, Real) for v in (*knots, value)):
+    if len(history) < 2 or not keys or not all(isinstance(v, Real) and isfinite(v) for v in (*knots, value)):
         return history[0] if history else None
     points = np.array([np.concatenate([values[key] for key in keys]) for values in history])
     ahead, first = np.where(points[0] == 0, 0.0, _extrapolated(np.array(knots, dtype=float), points, float(value))), 0

@@ -20,6 +20,7 @@ MOST_ITERATIONS = 200
 PATIENCE = 15  # iterations without progress before giving up
 NARROW = 2  # a cone on this few entries always gets its dual vector
 TO_BOUNDARY = 0.99
+LEAST_SHARE = 0.3  # of an equal share of the gap, for a short batch
 AIM = 3e-3  # of the tolerance, so that the point is close to the optimum as well as the objective
 
 
@@ -37,12 +38,12 @@ def solve(
     smooth, floor, radius = Smooth(program), objective_floor(program), tightest_radius(program)
     point = smooth.evaluate(x)
     gradient = smooth.gradient(point)
-    count = sum(batch.rows for batch in Margins.of(program))
+    weights, count = _path_weights(program)
     barriers = _initial_barriers(program, point, slack, cones_as_rows=cones_as_rows)
     y = np.zeros(sum(rows.rows for rows in program.equalities))
     best, best_error, status, progress = Result("failed"), np.inf, "failed", Progress()
     method = "interior point, cones as smooth rows" if cones_as_rows and program.cones else "interior point"
-    iterations = 0
+    iterations, length = 0, 1.0
     while iterations < MOST_ITERATIONS:
         x, equality_duals = point.x, split_by_batch(y, program.equalities) if len(y) else ()
         residual, gap, unpaid, violation = gradient.copy(), 0.0, 0.0, 0.0
@@ -68,7 +69,7 @@ def solve(
         if time.perf_counter() > deadline:
             status = "time_limit"
             break
-        if progress.has_stalled((gap + unpaid, stray, violation), 3 if best_error < 0.3 else PATIENCE):
+        if progress.has_stalled((gap + unpaid, stray, violation), length, 3 if best_error < 0.3 else PATIENCE):
             break
 
         system = NewtonSystem(
@@ -83,7 +84,8 @@ def solve(
             break
         target, correction, share = 0.0, 0.0, 1.0
         for is_corrector in (False, True) if count else (True,):
-            right = sum((barrier.aim(target, correction, share) for barrier in barriers), -gradient)
+            aims = (b.aim(target * weight, correction, share) for b, weight in zip(barriers, weights, strict=True))
+            right = sum(aims, -gradient)
             dx, next_y = system.solve(right, -misses)
             inverse = max([1e-30, *(barrier.follow(dx) for barrier in barriers)])
             if not is_corrector:
@@ -107,15 +109,29 @@ def solve(
 
 
 class Progress:
-    """Counts the iterations since any of several errors last reached a clear new low."""
+    """Counts the iterations since any of several errors last reached a clear new low.
+
+    One that crawls counts for less: a few rows among thousands can hold the steps back for long, and then let go.
+    """
 
     def __init__(self) -> None:
-        self.lows, self.idle = np.full(3, np.inf), 0
+        self.lows, self.idle = np.full(3, np.inf), 0.0
 
-    def has_stalled(self, errors: tuple[float, float, float], patience: int) -> bool:
+    def has_stalled(self, errors: tuple[float, float, float], length: float, patience: int) -> bool:
         lower = np.array(errors) < 0.7 * self.lows
-        self.lows, self.idle = np.where(lower, errors, self.lows), 0 if lower.any() else self.idle + 1
+        self.lows = np.where(lower, errors, self.lows)
+        self.idle = 0.0 if lower.any() else self.idle + (0.3 if 1e-3 < length < 0.1 else 1.0)
         return self.idle >= patience
+
+
+def _path_weights(program: Program) -> tuple[list[float], float]:
+    """Each batch's s z on the central path as a multiple of mu, and their sum over all rows.
+
+    A short batch may have to hold against the pull of a long one, and steps jam unless it keeps a share of the gap.
+    """
+    rows = [batch.rows for batch in Margins.of(program)]
+    weights = [max(1.0, LEAST_SHARE * sum(rows) / (own * len(rows))) for own in rows]
+    return weights, float(np.dot(weights, rows))
 
 
 def _initial_barriers(
@@ -124,15 +140,16 @@ def _initial_barriers(
     """Their duals together are as large as the objective's slope."""
     x, batches, costs = point.x, Margins.of(program), np.abs(program.linear)
     slope = costs.sum() + program.ridge.sum() + sum(np.abs(part).sum() for part in (*point.firsts, *point.seconds))
-    mu = (float(slope) or 1.0) / max(sum(batch.rows for batch in batches), 1)
+    weights, count = _path_weights(program)
+    mu = (float(slope) or 1.0) / max(count, 1)
     if costs.max() > 0.8 * slope:  # one row may have to carry the whole cost
         mu = max(mu, float(np.sqrt(mu * costs.max())))
     barriers: list[RowBarrier | ConeBarrier] = []
-    for batch in batches:
+    for batch, weight in zip(batches, weights, strict=True):
         if batch.spread is None or (cones_as_rows and batch.spread.width > NARROW):
-            barriers.append(RowBarrier(batch, x, mu * slack, slack))
+            barriers.append(RowBarrier(batch, x, weight * mu * slack, slack))
         else:
-            barriers.append(ConeBarrier(ConeBatch(batch.bound, batch.spread), x, mu * slack, slack))
+            barriers.append(ConeBarrier(ConeBatch(batch.bound, batch.spread), x, weight * mu * slack, slack))
     return barriers
 
 

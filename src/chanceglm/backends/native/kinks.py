@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chanceglm.backends.base import Result
 from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.row_variables import coefficients_on, other_columns, sparse_uses, without_batches
-from chanceglm.program import Array, Duals, Program
+from chanceglm.program import AffineMap, Array, ConeBatch, Duals, Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +18,20 @@ class Kinked:
     rest: Program
     margins: Margins
     cost: Array
+
+    def objective(self, x: Array, margins: Array) -> float:
+        return self.rest.objective(x) - float(self.cost @ np.minimum(margins, 0.0))
+
+    def program(self, rows: Array | slice) -> Program:
+        """With only these kinks, each as a new variable u. The rows u >= 0, and then margin + u >= 0, come last."""
+        part, size = self.margins.take(rows), self.rest.size
+        wide = replace(self.rest.widened(part.rows), linear=np.concatenate([self.rest.linear, self.cost[rows]]))
+        excess = AffineMap.picking(wide.size, np.arange(size, wide.size))
+        bound = part.bound.widened(wide.size) + excess
+        if part.spread is None:
+            return replace(wide, inequalities=(*wide.inequalities, excess, bound))
+        cones = ConeBatch(bound, part.spread.remapped(lambda inner: inner.widened(wide.size)))
+        return replace(wide, inequalities=(*wide.inequalities, excess), cones=(*wide.cones, cones))
 
     def sampled(self, step: int) -> Kinked:
         """An estimate of the objective from one row in `step`.
@@ -31,7 +44,8 @@ class Kinked:
             linear = linear + np.clip(linear @ total / (total @ total), 0.0, 1.0) * (
                 margins.bound.adjoint(cost) - total
             )
-        return Kinked(replace(self.rest, linear=linear), margins, cost)
+        ridge = np.maximum(self.rest.ridge, 1e-3 * cost.mean())  # holds a column that the sample misses
+        return Kinked(replace(self.rest, linear=linear, ridge=ridge), margins, cost)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +90,16 @@ class KinkRows:
         rest = replace(rest, constant=rest.constant + float(prices @ self.lowest))
         return Kinked(rest, Margins(bound, margins.spread), prices / self.slope)
 
-    def restored(self, result: Result, margins: Array) -> Result:
-        """The program's result from that of `kinked`, whose last inequality or cone has the kinks' multipliers."""
-        assert result.x is not None
-        assert result.duals is not None
-        x, linear = np.zeros(self.program.size), len(self.program.inequalities)
-        x[self.keep], x[self.columns] = result.x, self.lowest + np.maximum(-margins, 0.0) / self.slope
-        rows, cones, vectors = list(result.duals.inequalities), list(result.duals.cones), result.duals.cone_vectors
+    def point(self, x: Array, margins: Array) -> Array:
+        """The program's point for one of `kinked`."""
+        point = np.zeros(self.program.size)
+        point[self.keep], point[self.columns] = x, self.lowest + np.maximum(-margins, 0.0) / self.slope
+        return point
+
+    def duals(self, found: Duals) -> Duals:
+        """The program's multipliers for those of `kinked`, where the kinks are the last inequalities or cones."""
+        rows, cones, vectors = list(found.inequalities), list(found.cones), found.cone_vectors
+        linear = len(self.program.inequalities)
         z = (rows if self.batch < linear else cones).pop()
         on_floor = np.maximum(self.program.linear[self.columns] - self.slope * z, 0.0) / self.lift
         duals = rows + cones
@@ -90,6 +107,4 @@ class KinkRows:
             duals.insert(number, multipliers)
         if vectors is not None and (at := self.batch - linear) >= 0:
             vectors = (*vectors[:at], vectors[-1], *vectors[at:-1])
-        return replace(
-            result, x=x, duals=Duals(tuple(duals[:linear]), result.duals.equalities, tuple(duals[linear:]), vectors)
-        )
+        return Duals(tuple(duals[:linear]), found.equalities, tuple(duals[linear:]), vectors)
