@@ -19,7 +19,7 @@ import pandas as pd
 import chanceglm as cg
 from chanceglm import bench
 from chanceglm.bench.environment import describe_session, session_lines
-from chanceglm.bench.generators import lasso_arrays
+from chanceglm.bench.generators import LEVEL, lasso_arrays
 from chanceglm.bench.reports import markdown_table
 
 SOLVERS = Path(__file__).resolve().parents[1] / "solvers"
@@ -31,6 +31,23 @@ PEERS = {
 }
 
 
+def at_any_level(case, arrays):
+    """The case's problem as a function of its level. As the manual advises, the rest is declared once."""
+    if case.kind == "slr":
+        x = cg.Normal(arrays["means"], cov=arrays["covs"])
+        w = cg.Variable(x.width, name="w")
+        loss, band = cg.Binomial().loss(arrays["labels"], x.mean @ w), abs(x.noise @ w) <= arrays["alpha"]
+        return lambda level: cg.Problem(loss, [cg.Prob(band) >= level])
+    x, y = cg.Normal(arrays["X"], std=arrays["S"]), arrays["y"]
+    w, b = cg.Variable(x.width, name="w"), cg.Variable(name="b")
+    eta, ridge = x @ w + b, 0.5 * cg.sum_squares(w)
+    if case.kind == "cones":
+        loss, band = cg.Binomial().loss(y, cg.Mean(eta)), abs(x.noise @ w) <= arrays["width"]
+        return lambda level: cg.Problem(loss, [cg.Prob(band) >= level])
+    family = cg.Hinge() if case.kind == "hinge" else cg.Binomial()
+    return lambda level: cg.Problem(family.loss(y, eta, level=level) + ridge)
+
+
 class TwentyLevels(bench.Contestant):
     """Twenty levels that end at the case's own, by `sweep` or each from cold. The last answer is judged."""
 
@@ -38,14 +55,7 @@ class TwentyLevels(bench.Contestant):
         self.name = name
 
     def solve(self, case, arrays, *, tol, time_limit):
-        key = "beta" if case.kind == "slr" else "level"
-        if case.kind == "slr":  # factor the covariances once
-            arrays = arrays | {"means": cg.Normal(arrays["means"], cov=arrays["covs"]), "covs": None}
-
-        def make_problem(level):
-            return case.declare(**arrays | {key: level})
-
-        levels = np.linspace(0.8, arrays[key], 20).tolist()
+        make_problem, levels = at_any_level(case, arrays), np.linspace(0.8, LEVEL, 20).tolist()
         if self.name == "sweep":
             solutions = cg.sweep(make_problem, levels, "native", tol=tol)
         else:
@@ -136,7 +146,7 @@ class Timer:
         return self.runs[key]
 
     def ours(self, case, contestant="native", **settings):
-        run = self.run(case, contestant, time_limit=300, **settings)
+        run = self.run(case, contestant, time_limit=300, once_above=60.0, **settings)
         if not run.is_solved or run.claim != "optimal":
             raise Unmeasured(f"{run.contestant} on {run.case}: {run.status}, {run.message}", is_miss=True)
         return run
@@ -170,7 +180,7 @@ class Timer:
         return Figure(self.ours(case).peak_memory / 1e9, "the whole process")
 
     def sweep(self, case):
-        warm, cold = (self.ours(case, TwentyLevels(name), repeats=3) for name in ("sweep", "cold"))
+        warm, cold = (self.ours(case, TwentyLevels(name)) for name in ("sweep", "cold"))
         return Figure(cold.time / warm.time, f"sweep {shown(warm)}; cold {shown(cold)}")
 
     def hard_runs(self, contestant):
@@ -222,7 +232,8 @@ def table_rows(timer):
         yield Row(f"{large.name}/growth", "itself at a tenth of the rows", growth, at_most=12)
         yield Row(f"{large.name}/memory", "the input's memory", partial(timer.memory_over_input, large), at_most=6)
 
-    for path in (case("slr", 200, 30), case("level", 5000, 20), case("cones", 5000, 20)):
+    paths = [case("slr", 200, 30), case("slr", 500, 60), case("level", 5000, 20), case("cones", 5000, 20)]
+    for path in (*paths, *(case(kind, 20_000, 30) for kind in ("level", "cones", "hinge"))):
         yield Row(f"{path.name}/sweep", "20 cold solves", partial(timer.sweep, path), 2)
     for kind in ("logistic", "poisson"):
         yield versus(case(kind, 500_000, 50), "glm", "faster of scikit-learn and glum", 1, ", aim 2x")

@@ -69,7 +69,7 @@ def compile_problem(
     scaling, lengths = Scaling(np.ones(program.size)), list[Array]()
     if presolve:
         program, scaling = scale_columns(program, user_size, memo)
-        program, lengths, factors = scale_rows(program)
+        program, lengths, factors = scale_rows(program, memo)
         origins = [origin.times(factor / scaling.size) for origin, factor in zip(origins, factors, strict=True)]
         lengths = [length * factor for length, factor in zip(lengths, factors, strict=True)]
     notes = tuple(f"{entry.name}: {entry.rewrite.method} ({entry.rewrite.guarantee})" for entry in declared)

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from chanceglm.compiler.magnitude import NEAR_ONE
 from chanceglm.program import AffineMap, Array, ConeBatch, Program
+from chanceglm.program.memo import FORGETFUL, Memo
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Scaling:
         return AffineMap(rows.size, union, result, sparse, rows.offset)
 
 
-def scale_rows(program: Program) -> tuple[Program, list[Array], list[Array | float]]:
+def scale_rows(program: Program, memo: Memo = FORGETFUL) -> tuple[Program, list[Array], list[Array | float]]:
     """Rows at about unit length. Per batch: the rows' old lengths, and what they were multiplied by."""
     lengths, factors = [], []
 
@@ -103,8 +104,14 @@ def scale_rows(program: Program) -> tuple[Program, list[Array], list[Array | flo
         return rows if factor is None else rows.scaled(factor)
 
     def conic(cone: ConeBatch) -> ConeBatch:
-        factor = factor_for(cone.bound, cone.bound.row_squares() + cone.spread.row_squares())
-        return cone if factor is None else ConeBatch(cone.bound.scaled(factor), cone.spread.scaled(factor))
+        bound, spread, (data, multipliers) = cone.bound, cone.spread, cone.spread.factored()
+        outside, inside = memo.recall(
+            ("lengths", len(lengths)),
+            lambda: (bound.matrix_parts, spread.inner.matrix_parts, data),
+            lambda: (bound.row_squares(), spread.unit_row_squares()),
+        )
+        factor = factor_for(bound, outside + inside * multipliers**2)
+        return cone if factor is None else ConeBatch(bound.scaled(factor), spread.scaled(factor))
 
     inequalities, equalities = tuple(map(linear, program.inequalities)), tuple(map(linear, program.equalities))
     cones = tuple(map(conic, program.cones))

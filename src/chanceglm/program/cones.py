@@ -51,8 +51,8 @@ class Spread(ABC):
         """A map A and weights u with A' diag(u) A = sum_i weights[i] S_i'S_i, for non-negative weights."""
 
     @abstractmethod
-    def row_squares(self) -> Array:
-        """About the squared Frobenius norm of each S_i."""
+    def unit_row_squares(self) -> Array:
+        """About the squared Frobenius norm of each S_i before its multiplier."""
 
     @abstractmethod
     def take(self, rows: Array | slice) -> Spread: ...
@@ -68,6 +68,9 @@ class Spread(ABC):
     @abstractmethod
     def to_map(self) -> AffineMap:
         """One map of `rows * width` rows: vector 0, then vector 1, and so on."""
+
+    def row_squares(self) -> Array:
+        return self.unit_row_squares() * self.factored()[1] ** 2
 
     def vectors(self, x: Array) -> Array:
         return self.expand(self.inner(x))
@@ -148,8 +151,8 @@ class DiagonalSpread(Spread):
     def gram_rows(self, weights: Array) -> tuple[AffineMap, Array]:
         return self.inner, (weights * self._gains) @ self.variances
 
-    def row_squares(self) -> Array:
-        return self.variances @ self.inner.row_squares() * self._gains
+    def unit_row_squares(self) -> Array:
+        return self.variances @ self.inner.row_squares()
 
     def take(self, rows: Array | slice) -> DiagonalSpread:
         return DiagonalSpread(self.stds[rows], self.variances[rows], self.multipliers[rows], self.inner)
@@ -209,11 +212,11 @@ class DenseSpread(Spread):
         values, vectors = np.linalg.eigh(gram * np.outer(reciprocal(scale), reciprocal(scale)))
         return self.inner.combined(vectors.T * scale), np.maximum(values, 0.0)
 
-    def row_squares(self) -> Array:
+    def unit_row_squares(self) -> Array:
         lengths, flat = self.inner.row_squares(), self.factors.reshape(self.rows, -1)
         if lengths.max() <= 2 * lengths.min():
-            return np.vecdot(flat, flat) * lengths.mean() * self.multipliers**2
-        return weighted_squares(flat, np.tile(lengths, self.width)) * self.multipliers**2
+            return np.vecdot(flat, flat) * lengths.mean()
+        return weighted_squares(flat, np.tile(lengths, self.width))
 
     def take(self, rows: Array | slice) -> DenseSpread:
         return DenseSpread(self.factors[rows], self.multipliers[rows], self.inner)
@@ -263,7 +266,7 @@ class StackedSpread(Spread):
     def gram_rows(self, weights: Array) -> tuple[AffineMap, Array]:
         return self.inner, np.repeat(weights, self.length)
 
-    def row_squares(self) -> Array:
+    def unit_row_squares(self) -> Array:
         return self.expand(self.inner.row_squares()).sum(axis=1)
 
     def take(self, rows: Array | slice) -> StackedSpread:

@@ -11,6 +11,7 @@ import time
 import numpy as np
 
 from chanceglm.backends.base import Result, Status
+from chanceglm.backends.native.folding import Folded
 from chanceglm.backends.native.quadratic import secant_update
 from chanceglm.backends.native.smooth import Point, Smooth
 from chanceglm.backends.native.start import least_squares_start
@@ -21,7 +22,7 @@ from chanceglm.program.optimality import objective_floor, point_size, reach, tig
 
 MOST_ITERATIONS = 100
 PATIENCE = 18  # steps without halving the gap, which is how an apex shows
-CHEAP_HESSIAN = 2e6  # multiplications up to which even a warm start computes its own Hessian
+CHEAP_HESSIAN = 2e6  # multiplications, beyond a pass over the cones, up to which a warm start has its own Hessian
 COSTLY_HESSIAN = 1.5e7  # and above which one is worth sampling and reusing
 
 
@@ -45,15 +46,19 @@ def suits(smooth: Smooth) -> bool:
     return not program.linear[flat].any() and bool(np.count_nonzero(flat & (program.l1 == 0)) <= 30)
 
 
-def solve(smooth: Smooth, tol: float, deadline: float, start: Array | None, memo: Memo) -> Result:
+def solve(folded: Folded, tol: float, deadline: float, start: Array | None, memo: Memo) -> Result:
+    """The result for the program before it was folded."""
+    smooth = folded.smooth
     search = Search(smooth, tol, deadline)
     earlier: list[Search] = memo.recall("search", search.shape, list)
     result = Result("failed")
     if start is not None:
+        start = start[folded.keep]
         if search.working.has_l1:  # another solver's near-zeros would each cost a column
             start = np.where((smooth.program.l1 > 0) & (np.abs(start) < 1e-4 * point_size(start)), 0.0, start)
         if earlier:
-            search.follow(earlier[0], with_hessian=search.work > CHEAP_HESSIAN)
+            entries = sum(np.size(cone.spread.factored()[0]) for cone in smooth.program.cones)
+            search.follow(earlier[0], with_hessian=search.work > CHEAP_HESSIAN + 10 * entries)
         if np.isfinite((warm := smooth.evaluate(start)).value):
             result = search.run(warm, MOST_ITERATIONS, is_warm=not earlier)
     if result.status == "failed":
@@ -61,7 +66,7 @@ def solve(smooth: Smooth, tol: float, deadline: float, start: Array | None, memo
         if (cold := search.cold_start()) is not None:
             result = search.run(cold, MOST_ITERATIONS)
     earlier[:] = [search] if result.status == "optimal" else []
-    return result
+    return result if search.end is None or result.x is None else folded.unfolded(result, search.end)
 
 
 class Search:
@@ -77,6 +82,7 @@ class Search:
         self.hessian: Array | None = None
         self.pull, self.gap, self.penalty = np.zeros(self.program.size), np.inf, 0.0
         self.recent: list[Iterate] = []
+        self.end: Point | None = None
 
     def shape(self) -> list[int]:
         return [self.program.size, self.working.has_l1, *(batch.rows for batch in self.working.batches)]
@@ -84,8 +90,10 @@ class Search:
     def follow(self, other: Search, *, with_hessian: bool) -> None:
         """Begin from what a search of a like problem ended with. These are guesses, on which no result rests."""
         self.working.held, self.working.duals = list(other.working.held), list(other.working.duals)
-        if with_hessian and not self.working.has_l1:
-            self.hessian, self.is_costly = other.hessian, True
+        if not self.working.has_l1:
+            self.working.factor = other.working.factor
+            if with_hessian:
+                self.hessian, self.is_costly = other.hessian, True
 
     def cold_start(self) -> Point | None:
         """For many rows, a few steps on a sample of them."""
@@ -96,7 +104,8 @@ class Search:
         point = rough.cold_start()
         x = None if point is None else rough.run(point, 6).x
         if x is not None and np.isfinite((point := self.smooth.evaluate(x)).value):
-            self.follow(rough, with_hessian=rough.rows > 1000 * self.width)
+            if rough.shape() == self.shape():
+                self.follow(rough, with_hessian=rough.rows > 1000 * self.width)
             return point
         return least_squares_start(self.smooth)
 
@@ -109,7 +118,7 @@ class Search:
                 self.hessian = secant_update(self.hessian, last[0], gradient - last[1])
             size = point_size(x)
             is_feasible = here.violation <= 1e-3 * self.tol * min(size, radius)
-            if iteration and is_feasible and self._has_arrived(here, gradient, size):
+            if is_feasible and self._has_arrived(here, gradient, size):
                 return self._result("optimal", here, iteration)
             step = self._newton_step(here, gradient, is_warm=is_warm and not iteration)
             if step is None:
@@ -131,9 +140,7 @@ class Search:
 
     def _has_arrived(self, here: Iterate, gradient: Array, size: float) -> bool:
         """The test of `run` with the last step's multipliers and Hessian, which saves computing the next step."""
-        if (balance := self.working.balance(here)) is None:
-            return False
-        residual, gap = self._measure(here, gradient, *balance)
+        residual, gap = self._measure(here, gradient, *self.working.balance(here))
         return gap <= 1e-3 or (gap <= 0.1 and self.working.remaining_step(residual) <= self.tol * size)
 
     def _measure(self, here: Iterate, gradient: Array, pull: Array, complementarity: float) -> tuple[Array, float]:
@@ -194,6 +201,7 @@ class Search:
         return max(abs(here.objective), self.floor)
 
     def _result(self, status: Status, here: Iterate, iterations: int) -> Result:
+        self.end = here.point
         return Result(
             status, here.point.x, self.working.all_duals(), iterations, method="Newton steps on a working set"
         )

@@ -44,8 +44,7 @@ class NativeBackend(Backend):
             return
         folded = fold(program)
         if active_set.suits(folded.smooth):
-            inner_start = None if start is None else start[folded.keep]
-            yield folded.unfolded(active_set.solve(folded.smooth, tol, deadline, inner_start, self.memo))
+            yield active_set.solve(folded, tol, deadline, start, self.memo)
 
         def solve_part(part: Program, aim: float, guess: tuple[Array, float] | None) -> Result:
             return _first_success(part, islice(_interior_attempts(part, aim, deadline, guess, cones_as_rows=True), 2))

@@ -9,7 +9,7 @@ import numpy as np
 from chanceglm.backends.base import Result
 from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.row_variables import coefficients_on, other_columns, sparse_uses, without_batches
-from chanceglm.backends.native.smooth import MarginLoss, Smooth
+from chanceglm.backends.native.smooth import MarginLoss, Point, Smooth
 from chanceglm.program import Array, Duals, Program
 from chanceglm.program.affine import NO_COLUMNS
 
@@ -32,12 +32,14 @@ class Folded:
     keep: Array
     folds: tuple[Fold, ...] = ()
 
-    def unfolded(self, result: Result) -> Result:
+    def unfolded(self, result: Result, point: Point) -> Result:
+        """`point` is the result's."""
         if not self.folds or result.x is None or result.duals is None:
             return result
-        x, point = np.zeros(self.original.size), self.smooth.evaluate(result.x)
+        x = np.zeros(self.original.size)
         x[self.keep] = result.x
-        self.smooth.gradient(point)
+        if not point.firsts:
+            self.smooth.gradient(point)
         duals = [*result.duals.inequalities, *result.duals.cones]
         found = zip(self.folds, self.smooth.folded, point.norms, self.smooth.folded_duals(point), strict=True)
         for fold, term, norms, z in sorted(found, key=lambda entry: entry[0].batch):

@@ -100,7 +100,7 @@ class Smooth:
         return total
 
     def sampled(self, step: int) -> Smooth:
-        """An estimate of the objective from one row in `step` of each long loss."""
+        """An estimate of the objective from one row in `step` of each long loss, and of cones that far outnumber them."""
 
         def thinned(loss: Loss) -> Loss:
             return replace(loss, y=loss.y.copy(), weights=loss.weights * step)
@@ -108,7 +108,9 @@ class Smooth:
         rows = slice(None, None, step)
         losses = tuple(thinned(loss.take(rows)) if loss.rows > 100 * step else loss for loss in self.program.losses)
         folded = tuple(replace(part := term.take(rows), loss=thinned(part.loss)) for term in self.folded)
-        return Smooth(replace(self.program, losses=losses), folded)
+        most = 8 * max(loss.rows for loss in self.losses)
+        cones = tuple(cone.take(rows) if cone.rows > most else cone for cone in self.program.cones)
+        return Smooth(replace(self.program, losses=losses, cones=cones), folded)
 
 
 def accumulator(total: Array, columns: Array | None) -> Accumulator:

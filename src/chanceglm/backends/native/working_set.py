@@ -53,7 +53,7 @@ class WorkingSet:
         self.columns: Array | None = None
         #: Each batch's held rows, while the steps are too short to need others.
         self.parts: list[Margins | None] = [None] * len(self.batches)
-        self.factor = np.zeros((0, 0))
+        self.factor: Array | None = None
 
     def margins(self, x: Array) -> list[tuple[Array, Array]]:
         return [batch.evaluate(x) for batch in self.batches]
@@ -87,7 +87,7 @@ class WorkingSet:
         self.factor, rows = factor, self.held
         for _ in range(MOST_ROUNDS):
             slacks = _joined([own[0][held] for own, held in zip(here.margins, rows, strict=True)], x[:0])
-            step = self._step(x, gradient, _joined(jacobians, x[None][:0]), slacks)
+            step = self._step(x, factor, gradient, _joined(jacobians, x[None][:0]), slacks)
             if step is None:
                 return None
             self.held, first = list(rows), 0
@@ -106,22 +106,27 @@ class WorkingSet:
             self.parts = [None] * len(self.batches)
         return step
 
-    def balance(self, here: Iterate) -> tuple[Array, float] | None:
-        """The pull and the complementarity of the last step's multipliers at the point that it reached."""
+    def balance(self, here: Iterate) -> tuple[Array, float]:
+        """The pull and the complementarity that the last multipliers have here."""
         pull, complementarity = np.zeros(self.program.size), 0.0
-        for part, held, z, (slacks, norms) in zip(self.parts, self.held, self.duals, here.margins, strict=True):
-            if part is None:
-                return None
-            pull += part.adjoint(here.point.x, norms[held], z)
-            complementarity += float(z @ np.abs(slacks[held]))
+        for k, (slacks, norms) in enumerate(here.margins):
+            if self.duals[k].any():
+                part, held, z = self._part(k, slacks), self.held[k], self.duals[k]
+                pull += part.adjoint(here.point.x, norms[held], z)
+                complementarity += float(z @ np.abs(slacks[held]))
         return pull, complementarity
 
     def remaining_step(self, residual: Array) -> float:
         """The largest entry of the step that the last Hessian would take if no row held it back."""
+        if self.factor is None:
+            return np.inf
         return float(np.abs(dpotrs(self.factor, residual if self.columns is None else residual[self.columns])[0]).max())
 
-    def _hold_nearest(self, k: int, slacks: Array, width: int) -> Margins:
-        """Hold the last active and the nearest rows of batch k."""
+    def _part(self, k: int, slacks: Array) -> Margins:
+        """The held rows of batch k. After a long step they are chosen anew: the last active and the nearest."""
+        if (part := self.parts[k]) is not None:
+            return part
+        width = self.program.size if self.columns is None else len(self.columns)
         batch, duals = self.batches[k], np.zeros(len(slacks))
         duals[self.held[k]] = self.duals[k]
         if batch.rows > width + 20:
@@ -136,8 +141,7 @@ class WorkingSet:
 
     def _linearise(self, k: int, x: Array, slacks: Array, norms: Array, hessian: Array) -> Array:
         """The Jacobian of the held rows of batch k. Their curvature joins `hessian`."""
-        part = self.parts[k] or self._hold_nearest(k, slacks, len(hessian))
-        held, z = self.held[k], self.duals[k]
+        part, held, z = self._part(k, slacks), self.held[k], self.duals[k]
         norms = norms[held]
         if part.spread is None or not z.any():
             return part.linearise(x, norms).to_dense()
@@ -145,8 +149,8 @@ class WorkingSet:
             z = z * np.minimum(np.maximum(norms / np.maximum(part.bound.offset, 1e-150), 1.0), 100.0)
         return part.linearise(x, norms, z, accumulator(hessian, self.columns)).to_dense()
 
-    def _step(self, x: Array, gradient: Array, jacobian: Array, slacks: Array) -> Step | None:
-        columns, factor, vanishing = self.columns, self.factor, NO_COLUMNS
+    def _step(self, x: Array, factor: Array, gradient: Array, jacobian: Array, slacks: Array) -> Step | None:
+        columns, vanishing = self.columns, NO_COLUMNS
         if columns is None:
             if (solved := solve_quadratic(factor, gradient, jacobian, slacks)) is None:
                 return None
