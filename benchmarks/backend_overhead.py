@@ -2,7 +2,8 @@
 
 Both sides go from arrays to an answer; ours includes the verifier. The hand-written side is timed twice: at 1e-8,
 about what we ask of the solver, and at the loosest power of ten whose answer passes the verifier at 1e-6, which is
-found off the clock. Times are the least CPU seconds of the repeats, on one thread. Arguments select rows by name.
+found off the clock. A time is the mean over five seeds of the least CPU seconds of three repeats, on one thread.
+Arguments select rows by backend or kind. In full this takes about five minutes.
 """
 
 import runpy
@@ -25,6 +26,7 @@ SOLVERS = Path(__file__).resolve().parents[1] / "solvers"
 HAND_CVXPY = runpy.run_path(str(SOLVERS / "hand_cvxpy.py"))
 HAND_SMOOTH = runpy.run_path(str(SOLVERS / "hand_smooth.py"))
 TOLERANCE, OUR_SOLVER_TOLERANCE, REPEATS = 1e-6, 1e-8, 3
+SEEDS = range(21, 26)  # a solver's steps vary by a third between equivalent forms of one problem
 CONIC_CASES = [("slr", 200, 30), ("level", 1200, 12), ("cones", 1600, 12), ("hinge", 1500, 15), ("poisson", 2500, 15)]
 CASES = {
     "clarabel": [*CONIC_CASES, ("lasso", 60, 1200)],
@@ -79,40 +81,46 @@ def by_hand(backend, case, arrays, tolerance):
     return bench.Answer({"w": x[:columns], "b": x[columns]})
 
 
-def timed(call):
-    """The least time of the repeats, and the last answer. A slow call is made once."""
-    times = []
-    while len(times) < REPEATS and sum(times) < 1.0:
+def least_times(calls):
+    """Taken in turn, so that a slow spell of the machine falls on all alike."""
+    times = np.zeros((REPEATS, len(calls)))
+    for repeat, k in np.ndindex(times.shape):
         began = time.process_time()
-        answer = call()
-        times.append(time.process_time() - began)
-    return min(times), answer
+        calls[k]()
+        times[repeat, k] = time.process_time() - began
+    return times.min(axis=0)
 
 
-def table_row(backend, case):
+def seconds(backend, case):
+    """Through us, by hand at our solver tolerance, and by hand at the loosest that passes. NaN if none does."""
     arrays, reference = case.arrays(), Reference(case.name, **find_reference(case))
     hand = partial(by_hand, backend, case, arrays)
 
-    def passes(answer):
-        return judge(case, arrays, answer, reference, TOLERANCE)["status"] == "solved"
+    def ours():
+        if case.declare(**arrays).solve(backend).status != "optimal":
+            raise RuntimeError(f"{backend} was not confirmed as optimal on {case.name}")
 
-    ours, solution = timed(lambda: case.declare(**arrays).solve(backend))
-    same, answer = timed(partial(hand, OUR_SOLVER_TOLERANCE))
-    cells = [backend, case.name, f"{ours:.3f}" + ("" if solution.status == "optimal" else " (not optimal)")]
-    cells += [f"{same:.3f}", f"{ours / same:.2f}"] if passes(answer) else [f"{same:.3f} (inaccurate)", ""]
-    for tolerance in 10.0 ** -np.arange(3, 11):
-        if passes(hand(tolerance)):
-            loosest = timed(partial(hand, tolerance))[0]
-            return [*cells, f"{loosest:.3f} at {tolerance:.0e}", f"{ours / loosest:.2f}"]
-    return [*cells, "never passes", ""]
+    passing = (
+        t for t in 10.0 ** -np.arange(3, 11) if judge(case, arrays, hand(t), reference, TOLERANCE)["status"] == "solved"
+    )
+    if (loosest := next(passing, None)) is None:
+        return [*least_times([ours, partial(hand, OUR_SOLVER_TOLERANCE)]), np.nan]
+    return least_times([ours, partial(hand, OUR_SOLVER_TOLERANCE), partial(hand, loosest)])
+
+
+def table_row(backend, shape):
+    cases = [bench.generated(*shape, seed) for seed in SEEDS]
+    ours, same, loosest = np.mean([seconds(backend, case) for case in cases], axis=0)
+    times = [f"{ours:.3f}", f"{same:.3f}", f"{ours / same:.2f}", f"{loosest:.3f}", f"{ours / loosest:.2f}"]
+    return [backend, cases[0].name, *times]
 
 
 def main():
     chosen = [
-        (backend, case)
+        (backend, shape)
         for backend, shapes in CASES.items()
-        for case in (bench.generated(*shape) for shape in shapes)
-        if all(part in f"{backend} {case.name}" for part in sys.argv[1:])
+        for shape in shapes
+        if all(part in f"{backend} {shape[0]}" for part in sys.argv[1:])
     ]
     heading = ["backend", "problem", "through us, s", "by hand, s", "ratio", "by hand, loosest tolerance, s", "ratio"]
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):

@@ -9,9 +9,8 @@ import numpy as np
 from chanceglm.backends.base import Result
 from chanceglm.backends.native import NativeBackend
 from chanceglm.program import Array, Program
-from chanceglm.program.optimality import objective_floor, optimality_gap, point_size
+from chanceglm.program.optimality import FEW_VARIABLES, objective_floor, optimality_gap, point_size
 
-MOST_CURVED = 300  # variables up to which a dense Hessian is worth forming to sharpen the gap
 FEASIBILITY = 0.005  # of the tolerance: less than the verifier allows, since one constraint may add up several rows
 
 
@@ -40,7 +39,7 @@ def relative_gap(program: Program, result: Result, tol: float) -> float:
         return np.inf
     value = program.objective(result.x)
     size = objective_size(program, value)
-    allowed = tol * size if program.size <= MOST_CURVED else 0.0
+    allowed = tol * size if program.size <= FEW_VARIABLES else 0.0
     return optimality_gap(program, result.x, result.duals, value, allowed) / size
 
 

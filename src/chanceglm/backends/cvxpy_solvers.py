@@ -17,7 +17,7 @@ class SolverProfile:
     tolerances: tuple[str, ...] = ()
     #: The setting for the duality gap in the objective's units.
     absolute_gap: str | None = None
-    #: What the tolerances are multiplied by, for a solver whose answers only just meet them.
+    #: What the tolerances are multiplied by if there are constraints, for a solver that only just meets them.
     caution: float = 1.0
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: Settings for a program with smooth losses, on which sequential steps can take over.
@@ -27,9 +27,12 @@ class SolverProfile:
     iteration_setting: str | None = None
     #: It writes to standard output even when told not to.
     prints_anyway: bool = False
+    #: See `conic_problem`. It halves the steps of SCS, and slows the interior-point solvers.
+    small_squares: bool = False
 
     def options(self, program: Program, aim: float, unit: float) -> dict[str, Any]:
-        options = {**self.settings, **dict.fromkeys(self.tolerances, self.caution * aim)}
+        caution = self.caution if program.inequalities or program.equalities or program.cones else 1.0
+        options = {**self.settings, **dict.fromkeys(self.tolerances, caution * aim)}
         if self.absolute_gap:
             options[self.absolute_gap] = aim * objective_floor(program) / unit
         return {**options, **self.smooth_settings} if "smooth" in program.needs else options
@@ -47,6 +50,7 @@ PROFILES = {
         settings={"max_iters": 20_000},
         smooth_settings={"max_iters": 1500},
         time_setting="time_limit_secs",
+        small_squares=True,
         prints_anyway=True,
     ),
     "OSQP": SolverProfile(

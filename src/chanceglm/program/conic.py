@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from chanceglm.program.program import Program
 
 
-def conic_problem(program: Program, x: Any, unit: float = 1.0) -> cp.Problem:
+def conic_problem(program: Program, x: Any, unit: float = 1.0, *, small_squares: bool = False) -> cp.Problem:
     """The program in the vector expression `x`, with its objective divided by `unit`.
 
     The constraints open with one for each batch: inequalities, then equalities, then cones or squared balls.
+    The squares in those are scaled to at most 1 each, or with `small_squares` to at most 1 in all.
     """
     if program.nonconvex:
         raise UnsupportedError(f"Non-convex constraints have no conic form. {program.nonconvex[0].reason}")
@@ -31,7 +32,7 @@ def conic_problem(program: Program, x: Any, unit: float = 1.0) -> cp.Problem:
     inequalities = [_affine(rows, x) >= 0 for rows in program.inequalities]
     equalities = [_affine(rows, x) == 0 for rows in program.equalities]
     definitions: list[Any] = []
-    cones = [_cones(batch, x, definitions) for batch in program.cones]
+    cones = [_cones(batch, x, definitions, small_squares) for batch in program.cones]
     return cp.Problem(cp.Minimize(objective), [*inequalities, *equalities, *cones, *definitions])
 
 
@@ -71,14 +72,14 @@ def _loss(loss: Loss, x: Any, unit: float) -> Any:
     return (loss.weights / unit) @ values
 
 
-def _cones(batch: ConeBatch, x: Any, definitions: list[Any]) -> Any:
+def _cones(batch: ConeBatch, x: Any, definitions: list[Any], small_squares: bool) -> Any:
     spread = batch.spread
     is_tall = spread.rows > 2 * spread.width
     if isinstance(spread, DiagonalSpread) and is_tall and are_balls(batch):
         # Squared, the rows are linear in inner(x)^2: one small cone for each column, not a large one for each row.
         shares = spread.variances * (spread.multipliers / batch.bound.offset)[:, None] ** 2
-        largest = shares.max(axis=0)
-        squares = cp.square(_affine(spread.inner.scaled(np.sqrt(largest)), x))  # each is at most 1
+        largest = shares.max(axis=0) * (spread.width if small_squares else 1)
+        squares = cp.square(_affine(spread.inner.scaled(np.sqrt(largest)), x))
         return (shares * reciprocal(largest)) @ squares <= 1
     if isinstance(spread, DiagonalSpread) and is_tall and spread.inner.column_counts().sum() > 2 * spread.width:
         # Name the shared vector once, so that each entry of each cone holds one variable.

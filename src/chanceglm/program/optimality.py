@@ -8,7 +8,8 @@ from scipy.linalg.lapack import dpotrf, dtrtrs
 from chanceglm.program.affine import Array
 from chanceglm.program.program import Duals, Program
 
-MOST_CURVED = 2000  # variables up to which the second-order estimate is tried
+FEW_VARIABLES = 300  # up to which the second-order estimate is always tried
+MOST_CURVED = 2000  # and up to which it is, if the losses have as many rows
 
 
 def objective_floor(program: Program) -> float:
@@ -80,7 +81,8 @@ def optimality_gap(program: Program, x: Array, duals: Duals, objective: float, a
         residual += subgradient
     settled = abs(objective - value) + complementarity
     gain = np.abs(residual) @ reach(x)
-    if settled < allowed < settled + gain and program.size <= MOST_CURVED and (curvatures or program.ridge.any()):
+    is_small = program.size <= max(FEW_VARIABLES, min(MOST_CURVED, sum(map(len, curvatures))))
+    if settled < allowed < settled + gain and is_small and (curvatures or program.ridge.any()):
         gain = min(gain, _curved_gain(program, x, residual, curvatures, allowed))
     gap = float(settled + gain)
     return gap if gap == gap else np.inf

@@ -100,7 +100,7 @@ class Smooth:
         return total
 
     def sampled(self, step: int) -> Smooth:
-        """An estimate of the objective from one row in `step` of each long loss, and of cones that far outnumber them."""
+        """An estimate from one row in `step` of each long loss, and of cones that far outnumber the losses."""
 
         def thinned(loss: Loss) -> Loss:
             return replace(loss, y=loss.y.copy(), weights=loss.weights * step)
