@@ -69,7 +69,7 @@ class CvxpyBackend(Backend):
         from chanceglm.program.conic import conic_problem
 
         x = cp.Variable(program.size)
-        problem = conic_problem(program, x, unit, small_squares=self.profile.small_squares)
+        problem = conic_problem(program, x, unit, first_order=self.profile.first_order)
         if _is_bare(program):
             anchor = cp.Variable()  # SCS needs a constraint, and ECOS a non-zero entry in each matrix
             problem = cp.Problem(problem.objective, [*problem.constraints, anchor == 1, anchor >= 0])

@@ -27,8 +27,7 @@ class SolverProfile:
     iteration_setting: str | None = None
     #: It writes to standard output even when told not to.
     prints_anyway: bool = False
-    #: See `conic_problem`. It halves the steps of SCS, and slows the interior-point solvers.
-    small_squares: bool = False
+    first_order: bool = False
 
     def options(self, program: Program, aim: float, unit: float) -> dict[str, Any]:
         caution = self.caution if program.inequalities or program.equalities or program.cones else 1.0
@@ -50,7 +49,7 @@ PROFILES = {
         settings={"max_iters": 20_000},
         smooth_settings={"max_iters": 1500},
         time_setting="time_limit_secs",
-        small_squares=True,
+        first_order=True,
         prints_anyway=True,
     ),
     "OSQP": SolverProfile(

@@ -38,6 +38,11 @@ class Family(ABC):
     def differentiable(self) -> bool:
         return type(self).derivatives is not Family.derivatives
 
+    @property
+    def canonical(self) -> bool:
+        """Whether value(y, eta) is value(0, eta) - y eta, a form that some solvers prefer."""
+        return False
+
     @abstractmethod
     def value(self, y: Array, eta: Array) -> Array:
         """Each row's loss."""

@@ -33,6 +33,10 @@ class Binomial(Family):
     def name(self) -> str:
         return "Binomial" if self.link == "logit" else f"Binomial ({self.link})"
 
+    @property
+    def canonical(self) -> bool:
+        return type(self) is Binomial and self.link == "logit"  # a subclass may have another loss
+
     def value(self, y: Array, eta: Array) -> Array:
         return LINKS[self.link].value(y, eta)
 

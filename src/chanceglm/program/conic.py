@@ -18,21 +18,21 @@ if TYPE_CHECKING:
     from chanceglm.program.program import Program
 
 
-def conic_problem(program: Program, x: Any, unit: float = 1.0, *, small_squares: bool = False) -> cp.Problem:
+def conic_problem(program: Program, x: Any, unit: float = 1.0, *, first_order: bool = False) -> cp.Problem:
     """The program in the vector expression `x`, with its objective divided by `unit`.
 
     The constraints open with one for each batch: inequalities, then equalities, then cones or squared balls.
-    The squares in those are scaled to at most 1 each, or with `small_squares` to at most 1 in all.
+    `first_order` chooses, among equal forms, those that halve the steps of SCS and slow interior-point solvers.
     """
     if program.nonconvex:
         raise UnsupportedError(f"Non-convex constraints have no conic form. {program.nonconvex[0].reason}")
     # cvxpy numbers variables as they appear. With x last, the solvers find a better elimination order for l1 terms.
-    terms = [*(_loss(loss, x, unit) for loss in program.losses), *_penalties(program, x, unit)]
+    terms = [*(_loss(loss, x, unit, first_order) for loss in program.losses), *_penalties(program, x, unit)]
     objective = sum(terms) + (program.linear / unit) @ x + program.constant / unit
     inequalities = [_affine(rows, x) >= 0 for rows in program.inequalities]
     equalities = [_affine(rows, x) == 0 for rows in program.equalities]
     definitions: list[Any] = []
-    cones = [_cones(batch, x, definitions, small_squares) for batch in program.cones]
+    cones = [_cones(batch, x, definitions, first_order) for batch in program.cones]
     return cp.Problem(cp.Minimize(objective), [*inequalities, *equalities, *cones, *definitions])
 
 
@@ -56,29 +56,31 @@ def _penalties(program: Program, x: Any, unit: float) -> Iterator[Any]:
         yield cp.sum_squares(cp.multiply(np.sqrt(program.ridge[columns] / (2 * unit)), _entries(x, columns)))
 
 
-def _loss(loss: Loss, x: Any, unit: float) -> Any:
+def _loss(loss: Loss, x: Any, unit: float, first_order: bool) -> Any:
     if loss.is_quadratic:  # one cone for the whole sum, not one for each row
         residuals = loss.predictors[0].with_offset(loss.predictors[0].offset - loss.y)
         return cp.sum_squares(_affine(residuals.scaled(np.sqrt(loss.weights / (2 * unit))), x))
     eta = _affine(AffineMap.stack(loss.predictors), x)
     if len(loss.predictors) > 1:
         eta = cp.reshape(eta, (loss.rows, len(loss.predictors)), order="F")
-    values = loss.function.cvxpy_form(cp, loss.y, eta)
+    is_split = first_order and loss.function.canonical
+    values = loss.function.cvxpy_form(cp, 0 * loss.y if is_split else loss.y, eta)
     if values is None:
         raise UnsupportedError(
             f"The {loss.function.name} loss has no exact conic form, so it cannot go to cvxpy or CBF. Give the "
             "family a cvxpy_form(cp, y, eta), or call solve(), where cvxpy's solvers take sequential quadratic steps."
         )
-    return (loss.weights / unit) @ values
+    total = (loss.weights / unit) @ values
+    return total - (loss.weights * loss.y / unit) @ eta if is_split else total
 
 
-def _cones(batch: ConeBatch, x: Any, definitions: list[Any], small_squares: bool) -> Any:
+def _cones(batch: ConeBatch, x: Any, definitions: list[Any], first_order: bool) -> Any:
     spread = batch.spread
     is_tall = spread.rows > 2 * spread.width
     if isinstance(spread, DiagonalSpread) and is_tall and are_balls(batch):
         # Squared, the rows are linear in inner(x)^2: one small cone for each column, not a large one for each row.
         shares = spread.variances * (spread.multipliers / batch.bound.offset)[:, None] ** 2
-        largest = shares.max(axis=0) * (spread.width if small_squares else 1)
+        largest = shares.max(axis=0) * (spread.width if first_order else 1)  # squares of at most 1 in all, or each
         squares = cp.square(_affine(spread.inner.scaled(np.sqrt(largest)), x))
         return (shares * reciprocal(largest)) @ squares <= 1
     if isinstance(spread, DiagonalSpread) and is_tall and spread.inner.column_counts().sum() > 2 * spread.width:

@@ -22,6 +22,10 @@ class LossFunction(Protocol):
         """Whether `derivatives` is available."""
 
     @property
+    def canonical(self) -> bool:
+        """Whether value(y, eta) is value(0, eta) - y eta."""
+
+    @property
     def domain(self) -> tuple[float, float]:
         """The interval that eta must lie in. The Program holds linear rows for its finite ends."""
 
@@ -46,6 +50,7 @@ class Squares:
 
     name = "squares"
     differentiable = True
+    canonical = False
     domain = (-np.inf, np.inf)
 
     def value(self, y: Array, eta: Array) -> Array:

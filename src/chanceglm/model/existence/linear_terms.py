@@ -23,6 +23,7 @@ class Tilted:
     sides: Array
 
     differentiable = True
+    canonical = False
 
     @property
     def name(self) -> str:
