@@ -137,7 +137,7 @@ def test_a_suboptimal_point_is_never_called_optimal(keeps_duals):
 @pytest.mark.parametrize("spoil", [lambda x: x * (1 + 1e-5), lambda x: x * np.nan, lambda x: x[1:], lambda x: None])
 @pytest.mark.parametrize("status", ["optimal", "infeasible", "unbounded"])
 def test_a_backends_word_is_not_taken(spoil, status):
-    with pytest.raises(cg.SolveError, match="The problem is feasible") as caught:
+    with pytest.raises(cg.SolveError, match="The constraints show no conflict") as caught:
         banded().solve(Liar(spoil, status=status))
     assert type(caught.value) is cg.SolveError
 

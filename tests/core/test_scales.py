@@ -153,3 +153,31 @@ def test_other_spellings_of_one_model():
     ]:
         optima = [optimum(cg.sum_squares(W - 3), [cg.Prob(e <= 1) >= 0.9]).objective for e in (first, second)]
         assert optima[0] == pytest.approx(optima[1])
+
+
+@pytest.mark.parametrize("family", [cg.Gaussian(), cg.Quantile(0.3)])
+def test_targets_as_large_as_timestamps(family):
+    rng, b = np.random.default_rng(0), B
+    rows, noise = rng.normal(size=(50, 2)), rng.normal(size=50)
+
+    def in_a_tube(shift, backend):
+        y = rows @ [1.0, 2.0] + noise + shift
+        return cg.Problem(family.loss(y, rows @ W + b), [abs(y - rows @ W - b) <= 0.95 * np.abs(noise).max()]).solve(
+            backend
+        )
+
+    far, near = in_a_tube(1.7e9, "native"), in_a_tube(0.0, "clarabel")
+    assert far.status == "optimal"
+    assert far.objective == pytest.approx(near.objective, rel=1e-6)
+    assert far.violation < 1e-6  # a few units in the last place
+    with pytest.raises(cg.InfeasibleError) as caught:
+        cg.Problem(family.loss(noise + 1.7e9, rows @ W + b), [b >= 1.7e9 + 1, W[0] <= 9, b <= 1.7e9]).solve()
+    assert caught.value.constraints == ("constraint 0", "constraint 2")
+
+
+def test_a_conflict_names_groups_by_their_labels():
+    groups = np.repeat(["north", "east", "west"], 20)
+    x = cg.Normal.fit(np.random.default_rng(0).normal(size=(60, 1)) + 50.0 * (groups == "north")[:, None], by=groups)
+    cap = cg.Prob(x[:, 0] * T <= 10, name="cap") >= 0.9
+    with pytest.raises(cg.InfeasibleError, match=r"cap \(group 'north'\)"):
+        cg.Problem(T, [cap, T >= 1]).solve()

@@ -12,6 +12,7 @@ from chanceglm.compiler.scaling import Scaling
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.expressions import Expression, Values, Variable
 from chanceglm.program import Array, Duals, Program
+from chanceglm.program.cones import reciprocal
 from chanceglm.program.optimality import point_size
 
 
@@ -69,6 +70,16 @@ class Compiled:
         for origin, z in zip(self.origins, (*duals.inequalities, *duals.equalities, *duals.cones), strict=True):
             total += np.bincount(origin.slots, z * origin.gain, len(total))
         return total
+
+    def rounding(self) -> Array | float:
+        """Per slot, the violation that floating point cannot resolve, when the variables lie far from zero."""
+        if self.scaling.origin is None:
+            return 0.0
+        program, far, sizes = self.program, self.scaling.origin / self.scaling.size, np.zeros(self.slot_count)
+        bounds = (*program.inequalities, *program.equalities, *(cone.bound for cone in program.cones))
+        for origin, rows in zip(self.origins, bounds, strict=True):
+            np.maximum.at(sizes, origin.slots, np.abs(rows.linear(far)) * reciprocal(origin.gain))
+        return 4 * np.finfo(float).eps * sizes
 
     def units(self, x: Array) -> Array:
         """Per slot, what a violation at x is measured against: how far the slack moves when x moves by its own size.

@@ -18,9 +18,10 @@ from chanceglm.errors import AccuracyWarning, SolveError, TimeLimitError
 from chanceglm.language.expressions import Values, Variable
 from chanceglm.language.inputs import numbers
 from chanceglm.language.losses import LossTerm
-from chanceglm.model.diagnosis import open_costs, require_bounded, require_feasible
 from chanceglm.model.existence import require_attained
+from chanceglm.model.infeasibility import require_feasible
 from chanceglm.model.solution import ConstraintReport, Solution
+from chanceglm.model.unboundedness import open_costs, require_bounded
 from chanceglm.model.verifier import FINEST, Verdict, verify, with_exact_zeros
 from chanceglm.program import Duals, Program
 from chanceglm.program.memo import FORGETFUL, Memo
@@ -170,7 +171,7 @@ def _explain_failure(problem: Problem, backend: Backend, result: Result, verdict
         require_bounded(problem.compiled)
         _existence_doubt(problem, verdict, FORGETFUL)
     found = "no point" if verdict is None else f"a point that breaks a constraint by {verdict.violation:.2g}"
-    advice = " The problem is feasible, so try another backend." if is_feasible else ""
+    advice = " The constraints show no conflict, so try another backend." if is_feasible else ""
     raise SolveError(f"Backend {backend.name!r} reported {_words(result)} and gave {found}.{advice}")
 
 

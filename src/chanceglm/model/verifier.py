@@ -57,7 +57,7 @@ def verify(compiled: Compiled, x: Array | None, tol: float) -> Verdict | None:
         objective = compiled.objective(values)
         slacks = np.concatenate([[np.inf], *(entry.rewrite.slack(values) for entry in compiled.declared)])
     units = compiled.units(x)
-    is_feasible = bool((slacks >= -FEASIBILITY * tol * units).all() and np.isfinite(objective))
+    is_feasible = bool((slacks >= -FEASIBILITY * tol * units - compiled.rounding()).all() and np.isfinite(objective))
     allowed = tol * max(abs(objective), objective_floor(compiled.program))
     return Verdict(x, values, objective, slacks, units, is_feasible and _inside_domains(compiled, x, tol), allowed)
 

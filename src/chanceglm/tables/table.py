@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
 from chanceglm.tables import spelling
+from chanceglm.wording import first_few
 
 #: "auto" refuses a mixture of numbers and words; "label" takes it as text.
 Kind: TypeAlias = Literal["auto", "label", "number", "text"]
@@ -213,7 +214,7 @@ def as_text(cells: pd.Series) -> pa.ChunkedArray:
 
 
 def listed(items: Any, most: int = 12) -> str:
-    return ", ".join(map(repr, list(items[:most]))) + (f" and {len(items) - most} more" if len(items) > most else "")
+    return first_few(items, most, repr)
 
 
 def quoted(name: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from chanceglm.program import Array
+from chanceglm.wording import first_few
 
 MOST_LISTED = 10
 MOST_SIGNS = 100  # each sign takes a solve, so a report on more coefficients does not ask for them
@@ -25,8 +26,7 @@ FATES = {
 def listed(labels: Sequence[Any], positions: Array | None = None) -> str:
     """The first few labels, or the first few at these positions."""
     chosen = range(len(labels)) if positions is None else positions
-    shown = ", ".join(str(labels[k]) for k in chosen[:MOST_LISTED])
-    return shown if len(chosen) <= MOST_LISTED else f"{shown} and {len(chosen) - MOST_LISTED} more"
+    return first_few(chosen, MOST_LISTED, lambda k: str(labels[k]))
 
 
 def verdict(kind: str, separated: int, perfect: int, total: int) -> str:

@@ -1,0 +1,82 @@
+"""Whether the objective has no floor, and in which variables. No backend's word is taken."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from chanceglm.backends.registry import get_backend
+from chanceglm.compiler import Compiled
+from chanceglm.compiler.scaling import scale_rows
+from chanceglm.errors import UnboundedError
+from chanceglm.program import AffineMap, Array, Loss, Program
+
+
+def open_costs(program: Program) -> Array:
+    """The sizes of the linear costs that neither a ridge nor a bound on their own variable keeps from falling."""
+    is_open = (program.linear != 0) & (program.ridge == 0)
+    for rows in program.inequalities:
+        if (picks := rows.picked()) is not None:
+            is_open[picks[0][picks[1] * program.linear[picks[0]] > 0]] = False
+    return np.abs(program.linear[is_open])
+
+
+def require_bounded(compiled: Compiled) -> None:
+    """Raise UnboundedError if a feasible program's objective falls at a steady rate along some direction."""
+    program = compiled.program
+    if not len(open_costs(program)) or not program.needs.isdisjoint({"nonconvex", "black-box"}):
+        return
+    live = np.flatnonzero(program.ridge == 0)
+    recession = _recession_program(program.restricted(live))
+    result = get_backend("native").solve(recession, tol=1e-6, time_limit=None, start=None)
+    if result.x is None or min(slack.min() for slack in recession.slacks(result.x)) < -1e-8:
+        return
+    ray = result.x * (np.abs(result.x) > 1e-6)  # the rest is the solver's noise
+    cost = (np.abs(recession.linear) + recession.l1) @ np.abs(ray)
+    if np.abs(ray[: len(live)]).max() < 0.5 or recession.objective(ray) >= -1e-6 * cost:
+        return
+    v = np.zeros(program.size)
+    v[live] = ray[: len(live)]
+    direction = compiled.direction(v)
+    names = [variable.name for variable in compiled.variables if direction[variable.key].any()]
+    raise UnboundedError(
+        f"The objective falls without limit along a direction in {', '.join(names)}; add a bound or a penalty."
+    )
+
+
+def _recession_program(program: Program) -> Program:
+    """The objective's slope at infinity, over the directions in the unit box that keep the constraints."""
+    size = program.size
+    program = program.remapped(
+        lambda rows: rows.with_offset(np.zeros(rows.rows)), program.linear, program.ridge, program.l1
+    )
+    program = scale_rows(program)[0]  # a distant bound had made its row short
+    program = program.widened(sum(loss.rows for loss in program.losses))
+    linear, rows, first = program.linear.copy(), list(program.inequalities), size
+    for loss in program.losses:
+        # A new variable per row stands above the loss's asymptotes.
+        columns = np.arange(first, first := first + loss.rows)
+        slope = AffineMap.picking(program.size, columns)
+        linear[columns] = loss.weights
+        rows += _asymptotes(loss, slope)
+    box = AffineMap.picking(program.size, np.arange(size)).with_offset(np.ones(size))
+    rows += [box, (-box).with_offset(np.ones(size))]
+    return replace(program, linear=linear, constant=0.0, losses=(), inequalities=tuple(rows))
+
+
+def _asymptotes(loss: Loss, slope: AffineMap) -> list[AffineMap]:
+    """Rows slope >= c * eta for each limit c of the derivative, and rows that stop eta where it has none."""
+    if len(loss.predictors) > 1:  # the softmax tends to max_k eta_k - eta_y
+        own = [predictor.scaled(1.0 * (loss.y == k)) for k, predictor in enumerate(loss.predictors)]
+        return [sum(own, -predictor + slope) for predictor in loss.predictors]
+    eta, rows, any_limit = loss.predictors[0], [], np.zeros(loss.rows, dtype=bool)
+    for sign in (1.0, -1.0):
+        with np.errstate(all="ignore"):
+            near, far = (
+                loss.function.derivatives(loss.y, loss.function.start(loss.y) + sign * d)[0] for d in (300, 600)
+            )
+            has_limit = np.abs(far - near) <= 1e-9 * (1 + np.abs(near))
+        any_limit |= has_limit
+        rows.append(slope.scaled(1.0 * has_limit) + eta.scaled(-np.where(has_limit, far, sign)))
+    return [*rows, *([] if any_limit.all() else [slope.take(np.flatnonzero(~any_limit))])]
