@@ -18,3 +18,8 @@ class Deadline:
     @property
     def passed(self) -> bool:
         return time.perf_counter() >= self._end
+
+    @property
+    def limit(self) -> float | None:
+        """What remains, as a `time_limit`."""
+        return None if self.remaining == math.inf else self.remaining

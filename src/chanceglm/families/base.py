@@ -43,6 +43,11 @@ class Family(ABC):
         """Whether value(y, eta) is value(0, eta) - y eta, a form that some solvers prefer."""
         return False
 
+    @property
+    def knee(self) -> float | None:
+        """For Huber's loss, the size of y - eta at which its square turns into a line."""
+        return None
+
     @abstractmethod
     def value(self, y: Array, eta: Array) -> Array:
         """Each row's loss."""

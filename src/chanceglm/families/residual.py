@@ -61,6 +61,10 @@ class Huber(ResidualFamily):
     def __post_init__(self) -> None:
         require_between("delta", self.delta, 0.0, np.inf)
 
+    @property
+    def knee(self) -> float | None:
+        return self.delta if type(self) is Huber else None  # a subclass may have another loss
+
     def value(self, y: Array, eta: Array) -> Array:
         residual = eta - y
         clipped = np.clip(residual, -self.delta, self.delta)

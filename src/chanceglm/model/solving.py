@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from chanceglm.backends.base import CONVEX, Backend, Result
+from chanceglm.backends.deadline import Deadline
 from chanceglm.backends.native import NativeBackend
 from chanceglm.backends.native.kinks import KinkRows
 from chanceglm.backends.registry import get_backend, require_support
@@ -23,7 +24,7 @@ from chanceglm.model.infeasibility import require_feasible
 from chanceglm.model.solution import ConstraintReport, Solution
 from chanceglm.model.unboundedness import open_costs, require_bounded
 from chanceglm.model.verifier import FINEST, Verdict, verify, with_exact_zeros
-from chanceglm.program import Duals, Program
+from chanceglm.program import Array, Duals, Program
 from chanceglm.program.memo import FORGETFUL, Memo
 
 if TYPE_CHECKING:
@@ -48,23 +49,21 @@ def solve_problem(
     if isinstance(backend, NativeBackend):
         backend = backend.remembering(memo)
     x0 = None if start is None else compiled.point(start)
-    began = time.perf_counter()
-    for aim in (tol, tol / 100):  # a backend that only just misses a constraint is asked once more
-        remaining = None if time_limit is None else max(time_limit - (time.perf_counter() - began), 0.0)
-        result = backend.solve(compiled.program, tol=aim, time_limit=time_limit if aim == tol else remaining, start=x0)
-        solved = time.perf_counter()
-        if not isinstance(result, Result):
-            raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
-        verdict = verify(compiled, result.x, tol)
-        if result.status != "optimal" or verdict is None or verdict.is_feasible or verdict.excess > 100 * tol:
-            break
+    began, deadline = time.perf_counter(), Deadline(time_limit)
+    result, verdict, solved = _run(compiled, backend, tol, time_limit, x0)
     if verdict is None or not verdict.is_feasible:
         _explain_failure(problem, backend, result, verdict)
+    if choice == "auto" and result.status == "failed" and backend.name == "native" and not compiled.program.needs:
+        second, checked, solved = _run(compiled, linprog := get_backend("linprog"), tol, deadline.limit, None)
+        if second.status == "optimal" and checked is not None and checked.is_feasible:
+            backend, result, verdict = linprog, second, checked
+    if verdict.violation > 1000 * tol:  # small beside its row's constants, but it may be all that hides a conflict
+        require_feasible(problem)
     gap, duals = _confirm(compiled, backend, result, verdict, tol)
-    is_optimal = gap <= verdict.allowed * min(1.0, tol / FINEST)
+    is_optimal, doubt = gap <= verdict.allowed * min(1.0, tol / FINEST), None
     if _has_unseen_cost(problem, verdict) if is_optimal else result.status != "time_limit":
-        require_bounded(compiled)
-    doubt = _existence_doubt(problem, verdict, memo)
+        doubt = require_bounded(compiled)
+    doubt = _existence_doubt(problem, verdict, memo) or (doubt if is_optimal else None)
     if backend.proves_optimality and (doubt or not is_optimal):
         cause = "the time limit passed" if result.status == "time_limit" else f"it reported {_words(result)}"
         message = (
@@ -89,6 +88,24 @@ def solve_problem(
         solve_time=solved - began,
         verify_time=time.perf_counter() - solved,
     )
+
+
+def _run(
+    compiled: Compiled, backend: Backend, tol: float, time_limit: float | None, start: Array | None
+) -> tuple[Result, Verdict | None, float]:
+    """The result, its verdict and when the backend ended. One that only just misses a constraint is asked once more."""
+    deadline = Deadline(time_limit)
+    for aim in (tol, tol / 100):
+        result = backend.solve(
+            compiled.program, tol=aim, time_limit=time_limit if aim == tol else deadline.limit, start=start
+        )
+        solved = time.perf_counter()
+        if not isinstance(result, Result):
+            raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
+        verdict = verify(compiled, result.x, tol)
+        if result.status != "optimal" or verdict is None or verdict.is_feasible or verdict.excess > 100 * tol:
+            break
+    return result, verdict, solved
 
 
 def _automatic(problem: Problem) -> str:

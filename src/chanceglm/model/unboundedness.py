@@ -22,20 +22,26 @@ def open_costs(program: Program) -> Array:
     return np.abs(program.linear[is_open])
 
 
-def require_bounded(compiled: Compiled) -> None:
-    """Raise UnboundedError if a feasible program's objective falls at a steady rate along some direction."""
+def require_bounded(compiled: Compiled) -> str | None:
+    """Raise UnboundedError if a feasible program's objective falls at a steady rate along some direction.
+
+    Returns None if it does not, or why that is undecided.
+    """
     program = compiled.program
     if not len(open_costs(program)) or not program.needs.isdisjoint({"nonconvex", "black-box"}):
-        return
+        return None
     live = np.flatnonzero(program.ridge == 0)
     recession = _recession_program(program.restricted(live))
     result = get_backend("native").solve(recession, tol=1e-6, time_limit=None, start=None)
+    doubt = (
+        None if result.status == "optimal" else "Whether the objective has a floor is undecided; bound its variables."
+    )
     if result.x is None or min(slack.min() for slack in recession.slacks(result.x)) < -1e-8:
-        return
+        return doubt
     ray = result.x * (np.abs(result.x) > 1e-6)  # the rest is the solver's noise
     cost = (np.abs(recession.linear) + recession.l1) @ np.abs(ray)
     if np.abs(ray[: len(live)]).max() < 0.5 or recession.objective(ray) >= -1e-6 * cost:
-        return
+        return doubt
     v = np.zeros(program.size)
     v[live] = ray[: len(live)]
     direction = compiled.direction(v)
@@ -58,18 +64,23 @@ def _recession_program(program: Program) -> Program:
         # A new variable per row stands above the loss's asymptotes.
         columns = np.arange(first, first := first + loss.rows)
         slope = AffineMap.picking(program.size, columns)
-        linear[columns] = loss.weights
-        rows += _asymptotes(loss, slope)
+        asymptotes, has_limit = _asymptotes(loss, slope)
+        # Where a row has none its variable stays at zero, and a great weight would only drown the other costs.
+        linear[columns] = np.where(has_limit, loss.weights, np.abs(program.linear).max())
+        rows += asymptotes
     box = AffineMap.picking(program.size, np.arange(size)).with_offset(np.ones(size))
     rows += [box, (-box).with_offset(np.ones(size))]
     return replace(program, linear=linear, constant=0.0, losses=(), inequalities=tuple(rows))
 
 
-def _asymptotes(loss: Loss, slope: AffineMap) -> list[AffineMap]:
-    """Rows slope >= c * eta for each limit c of the derivative, and rows that stop eta where it has none."""
+def _asymptotes(loss: Loss, slope: AffineMap) -> tuple[list[AffineMap], Array]:
+    """Rows slope >= c * eta for each limit c of the derivative, and rows that stop eta where it has none.
+
+    Also gives the mask of the loss's rows that have a limit.
+    """
     if len(loss.predictors) > 1:  # the softmax tends to max_k eta_k - eta_y
         own = [predictor.scaled(1.0 * (loss.y == k)) for k, predictor in enumerate(loss.predictors)]
-        return [sum(own, -predictor + slope) for predictor in loss.predictors]
+        return [sum(own, -predictor + slope) for predictor in loss.predictors], np.ones(loss.rows, dtype=bool)
     eta, rows, any_limit = loss.predictors[0], [], np.zeros(loss.rows, dtype=bool)
     for sign in (1.0, -1.0):
         with np.errstate(all="ignore"):
@@ -79,4 +90,4 @@ def _asymptotes(loss: Loss, slope: AffineMap) -> list[AffineMap]:
             has_limit = np.abs(far - near) <= 1e-9 * (1 + np.abs(near))
         any_limit |= has_limit
         rows.append(slope.scaled(1.0 * has_limit) + eta.scaled(-np.where(has_limit, far, sign)))
-    return [*rows, *([] if any_limit.all() else [slope.take(np.flatnonzero(~any_limit))])]
+    return [*rows, *([] if any_limit.all() else [slope.take(np.flatnonzero(~any_limit))])], any_limit

@@ -26,6 +26,10 @@ class LossFunction(Protocol):
         """Whether value(y, eta) is value(0, eta) - y eta."""
 
     @property
+    def knee(self) -> float | None:
+        """For Huber's loss, the size of y - eta at which its square turns into a line."""
+
+    @property
     def domain(self) -> tuple[float, float]:
         """The interval that eta must lie in. The Program holds linear rows for its finite ends."""
 
@@ -51,6 +55,7 @@ class Squares:
     name = "squares"
     differentiable = True
     canonical = False
+    knee = None
     domain = (-np.inf, np.inf)
 
     def value(self, y: Array, eta: Array) -> Array:

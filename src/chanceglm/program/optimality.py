@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
@@ -17,9 +19,20 @@ def objective_floor(program: Program) -> float:
     return min(1.0, 1e-2 * program.objective_unit)
 
 
-def reach(x: Array) -> Array:
-    """How far the optimum is taken to lie from x at most, entry by entry, in scaled variables."""
-    return np.maximum(np.abs(x), 1.0)
+def span(program: Program, objective: float, derivatives: Iterable[Array] = ()) -> float:
+    """The distance, at least 1, over which the objective could lose its own size. `derivatives` are the losses'.
+
+    Outliers or a constant make it long. Over a shorter one, a steep slope would count for nothing.
+    """
+    if abs(objective) <= program.total_slope:
+        return 1.0
+    slope = program.total_slope + sum(float(np.abs(part).sum()) for part in derivatives)
+    return max(abs(objective) / slope, 1.0) if slope else 1.0
+
+
+def reach(x: Array, least: float = 1.0) -> Array:
+    """How far the optimum is taken to lie from x at most, entry by entry, in scaled variables. `least` is the span."""
+    return np.maximum(np.abs(x), least)
 
 
 def point_size(x: Array) -> float:
@@ -46,12 +59,14 @@ def optimality_gap(program: Program, x: Array, duals: Duals, objective: float, a
     gradient r can gain within `reach`: |r|'reach, or with the losses' curvature M, about r'M^-1 r / 2.
     """
     value, residual, curvatures = float(program.penalty(x)), program.linear + program.ridge * x, []
+    slopes = []
     for loss in program.losses:
         eta = loss.eta(x)
         with np.errstate(all="ignore"):
             first, second = loss.derivatives(eta)
         value += loss.total(eta)
         residual += loss.adjoint(first)
+        slopes.append(first)
         curvatures.append(second)
     complementarity = 0.0
     signed = (*(np.maximum(z, 0.0) for z in duals.inequalities), *duals.equalities)
@@ -80,17 +95,18 @@ def optimality_gap(program: Program, x: Array, duals: Duals, objective: float, a
         complementarity += program.l1 @ np.abs(x) - subgradient @ x
         residual += subgradient
     settled = abs(objective - value) + complementarity
-    gain = np.abs(residual) @ reach(x)
+    box = reach(x, span(program, objective, slopes + curvatures))
+    gain = np.abs(residual) @ box
     is_small = program.size <= max(FEW_VARIABLES, min(MOST_CURVED, sum(map(len, curvatures))))
     if settled < allowed < settled + gain and is_small and (curvatures or program.ridge.any()):
-        gain = min(gain, _curved_gain(program, x, residual, curvatures, allowed))
+        gain = min(gain, _curved_gain(program, box, residual, curvatures, allowed))
     gap = float(settled + gain)
     return gap if gap == gap else np.inf
 
 
-def _curved_gain(program: Program, x: Array, residual: Array, curvatures: list[Array], allowed: float) -> float:
-    # Within `reach`, the added diagonal is worth at most a tenth of what is allowed.
-    hessian = np.diag(program.ridge + 0.2 * allowed / (program.size * reach(x) ** 2))
+def _curved_gain(program: Program, box: Array, residual: Array, curvatures: list[Array], allowed: float) -> float:
+    # Within the box, the added diagonal is worth at most a tenth of what is allowed.
+    hessian = np.diag(program.ridge + 0.2 * allowed / (program.size * box**2))
     for loss, second in zip(program.losses, curvatures, strict=True):
         loss.add_hessian(hessian, second)
     factor, failed = dpotrf(hessian)

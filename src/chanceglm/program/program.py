@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -97,6 +98,13 @@ class Program:
         """About how much the objective moves when one variable moves by 1."""
         penalties = np.max(np.abs(self.linear) + self.ridge + self.l1, initial=0.0)
         return float(penalties + sum(loss.weights.sum() for loss in self.losses)) or 1.0
+
+    @cached_property
+    def total_slope(self) -> float:
+        """About how much the objective can move when every variable moves by 1."""
+        return float(
+            (np.abs(self.linear) + self.ridge + self.l1).sum() + sum(loss.weights.sum() for loss in self.losses)
+        )
 
     def maps(self) -> list[AffineMap]:
         """Every affine map in the program."""

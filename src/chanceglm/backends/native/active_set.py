@@ -18,7 +18,7 @@ from chanceglm.backends.native.start import least_squares_start
 from chanceglm.backends.native.working_set import MOST_COLUMNS, Iterate, Step, WorkingSet
 from chanceglm.program import Array
 from chanceglm.program.memo import Memo
-from chanceglm.program.optimality import objective_floor, point_size, reach, tightest_radius, unbalanced
+from chanceglm.program.optimality import objective_floor, point_size, reach, span, tightest_radius, unbalanced
 
 MOST_ITERATIONS = 100
 PATIENCE = 18  # steps without halving the gap, which is how an apex shows
@@ -148,7 +148,8 @@ class Search:
         x, residual = here.point.x, gradient - pull
         if self.working.has_l1:
             residual = unbalanced(residual, self.program.l1, x)
-        return residual, (float(np.abs(residual) @ reach(x)) + complementarity) / (self.tol * self._scale(here))
+        box = reach(x, span(self.program, here.objective, here.point.firsts + here.point.seconds))
+        return residual, (float(np.abs(residual) @ box) + complementarity) / (self.tol * self._scale(here))
 
     def _newton_step(self, here: Iterate, gradient: Array, *, is_warm: bool) -> Step | None:
         """The step, which also sets `gap`. A costly Hessian is kept for as long as it gains a digit a step."""

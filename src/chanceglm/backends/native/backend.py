@@ -12,6 +12,7 @@ import numpy as np
 from chanceglm.backends.base import Backend, Result
 from chanceglm.backends.native import active_set, interior, screening
 from chanceglm.backends.native.folding import fold
+from chanceglm.backends.native.knees import without_knees
 from chanceglm.backends.native.layout import Layout
 from chanceglm.backends.native.start import starting_point
 from chanceglm.program import Array, Program
@@ -51,29 +52,40 @@ class NativeBackend(Backend):
 
         yield screening.solve(program, tol, start, solve_part)
         entries = sum(cone.rows * cone.spread.width for cone in program.cones if cone.spread.width > interior.NARROW)
-        yield from _interior_attempts(program, tol, deadline, cones_as_rows=entries > MANY_CONE_ENTRIES)
+        has_knees = any(loss.function.knee is not None for loss in program.losses)
+        for result in _interior_attempts(program, tol, deadline, cones_as_rows=entries > MANY_CONE_ENTRIES):
+            if has_knees and result.status == "optimal" and active_set.suits(folded.smooth):
+                # Between large targets the knee is narrow, and only Newton steps place the rows within it exactly.
+                yield active_set.solve(folded, tol, deadline, result.x, self.memo)
+            yield result
 
 
 def _interior_attempts(
     program: Program, tol: float, deadline: float, guess: tuple[Array, float] | None = None, *, cones_as_rows: bool
 ) -> Iterator[Result]:
-    """`guess` is a point and the size of its slacks, for the first attempt."""
-    smooth = program.without_l1()
+    """`guess` is a point, with the size of the slacks for the attempt with cones as rows."""
+    lifted = without_knees(program)
+    smooth = lifted.without_l1()
     layout = Layout(smooth, iterate=True)
-    x, slack = (starting_point(smooth, layout), 1.0) if guess is None else guess
+    x = starting_point(smooth, layout) if guess is None else np.pad(guess[0], (0, smooth.size - len(guess[0])))
     if x is None:
         yield Result("failed", message="no point inside the losses' domain was found")
         return
-    x = np.pad(x, (0, smooth.size - len(x)))
+
+    def attempt(layout: Layout, slack: float, *, as_rows: bool = False) -> Result:
+        return _truncated(interior.solve(smooth, layout, x, tol, deadline, cones_as_rows=as_rows, slack=slack), program)
+
+    usual = 1.0 if lifted is program else max(1.0, float(np.abs(x[program.size : lifted.size]).mean()))
     if cones_as_rows:
-        yield _truncated(interior.solve(smooth, layout, x, tol, deadline, cones_as_rows=True, slack=slack), program)
-    yield _truncated(interior.solve(smooth, layout, x, tol, deadline), program)
-    if len(layout.local) and (layout.is_delicate or layout.unformed) and smooth.size <= MOST_DENSE_RETRY:
+        yield attempt(layout, usual if guess is None else guess[1], as_rows=True)
+    yield attempt(layout, usual)
+    is_small = smooth.size <= MOST_DENSE_RETRY
+    if is_small and lifted is program and len(layout.local) and (layout.is_delicate or layout.unformed):
         layout = Layout(smooth, eliminate=False)
-        yield _truncated(interior.solve(smooth, layout, x, tol, deadline), program)
+        yield attempt(layout, usual)
     # Steps jam if the answer is much larger than the start foresaw.
-    for slack in (1e5, 1e10) if smooth.size <= MOST_DENSE_RETRY else (1e5,):
-        yield _truncated(interior.solve(smooth, layout, x, tol, deadline, slack=slack), program)
+    for slack in (1e5, 1e10) if is_small else (1e5,):
+        yield attempt(layout, slack)
 
 
 def _first_success(program: Program, attempts: Iterable[Result]) -> Result:
@@ -100,7 +112,7 @@ def _is_no_worse(program: Program, new: Result, old: Result) -> bool:
 
 
 def _truncated(result: Result, program: Program) -> Result:
-    """Without what `without_l1` appended."""
+    """Without what `without_knees` and `without_l1` appended."""
     if result.x is None or result.duals is None:
         return result
     duals = replace(result.duals, inequalities=result.duals.inequalities[: len(program.inequalities)])

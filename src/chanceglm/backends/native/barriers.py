@@ -24,7 +24,7 @@ class RowBarrier:
     ds: Array
     dz: Array
 
-    def __init__(self, margins: Margins, x: Array, mu: float, least_slack: float) -> None:
+    def __init__(self, margins: Margins, x: Array, mu: Array | float, least_slack: float) -> None:
         self.margins = margins
         self.spare: Array | None = None
         self.s = np.maximum(np.abs(margins.evaluate(x)[0]), least_slack)
@@ -45,10 +45,10 @@ class RowBarrier:
         self.spare = self.jacobian.dense
         system.add(self.jacobian, self.weights)
 
-    def aim(self, mu: float, correction: float, share: float) -> Array:
+    def aim(self, mu: Array | float, correction: float, share: float) -> Array:
         """Aims at s z = mu, with `correction` of the last step's second-order term and `share` of the residual."""
         self.residual *= share
-        self.target = (mu - correction * self.ds * self.dz) / self.s if mu else 0.0
+        self.target = (mu - correction * self.ds * self.dz) / self.s if np.any(mu) else 0.0
         return self.jacobian.adjoint(self.target - self.weights * self.residual)
 
     def follow(self, dx: Array) -> float:
@@ -75,7 +75,7 @@ class ConeBarrier:
     ds: Array
     dz: Array
 
-    def __init__(self, cones: ConeBatch, x: Array, mu: float, least_slack: float) -> None:
+    def __init__(self, cones: ConeBatch, x: Array, mu: Array | float, least_slack: float) -> None:
         self.bound, self.spread = cones.bound, cones.spread
         s1 = self.spread.vectors(x)
         norms = np.sqrt(_dot(s1, s1))
@@ -115,13 +115,13 @@ class ConeBarrier:
         mix = sign * (head + along / (1 + self.v0))
         return scale * (self.v0 * head + along), scale[:, None] * (tail + mix[:, None] * self.v)
 
-    def aim(self, mu: float, correction: float, share: float) -> Array:
+    def aim(self, mu: Array | float, correction: float, share: float) -> Array:
         """The target is W^-1 (lambda \\ (mu e - correction * (W^-1 ds) o (W dz))), where lambda = W z."""
         self.residual *= share
         pull = self.r * self.residual
         head, tail = -pull * (2 * self.v0**2 - 1), self.v * (-2 * pull * self.v0)[:, None]
         self.target: tuple[Array, Array] | tuple[float, float] = (0.0, 0.0)
-        if mu:
+        if np.any(mu):
             root = np.sqrt(self.r)
             l0, l1 = self._rotated(self.z, self.z1, -1.0, 1 / root)
             a0, a1 = self._rotated(self.ds, self.ds1, 1.0, root * correction)

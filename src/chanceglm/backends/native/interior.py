@@ -14,7 +14,7 @@ from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.newton import NewtonSystem
 from chanceglm.backends.native.smooth import Point, Smooth
 from chanceglm.program import Array, ConeBatch, Duals, Program
-from chanceglm.program.optimality import objective_floor, point_size, reach, tightest_radius
+from chanceglm.program.optimality import objective_floor, point_size, reach, span, tightest_radius
 
 MOST_ITERATIONS = 200
 PATIENCE = 15  # iterations without progress before giving up
@@ -43,7 +43,7 @@ def solve(
     y = np.zeros(sum(rows.rows for rows in program.equalities))
     best, best_error, status, progress = Result("failed"), np.inf, "failed", Progress()
     method = "interior point, cones as smooth rows" if cones_as_rows and program.cones else "interior point"
-    iterations, length = 0, 1.0
+    iterations, length, best_gap = 0, 1.0, np.inf
     while iterations < MOST_ITERATIONS:
         x, equality_duals = point.x, split_by_batch(y, program.equalities) if len(y) else ()
         residual, gap, unpaid, violation = gradient.copy(), 0.0, 0.0, 0.0
@@ -57,23 +57,29 @@ def solve(
             residual -= rows.adjoint(duals)
         violation, unpaid = max(violation, np.abs(misses).max(initial=0.0)), unpaid + np.abs(y) @ np.abs(misses)
         # Each error is in units of what the verifier allows.
-        allowed, stray = tol * max(abs(point.value), floor), float(np.abs(residual) @ reach(x))
+        allowed, distance = tol * max(abs(point.value), floor), span(program, point.value, point.firsts + point.seconds)
+        stray, aimed = float(np.abs(residual) @ reach(x, distance)), AIM * allowed
+        if distance > 10:  # what outliers add to the objective is no reason to place the other rows less well
+            aimed *= min(1.0, 10 * max(float(np.median(np.abs(x))), 1.0) / distance)
         infeasibility = violation / (0.03 * tol * min(point_size(x), radius))
         error = max((gap + unpaid + stray) / allowed, infeasibility)
         if not np.isfinite(error):
             break
-        if error < best_error:
-            best, best_error = Result("failed", x, _duals(program, barriers, equality_duals), method=method), error
-        if max((gap + unpaid) / allowed, infeasibility / 10) <= AIM and stray <= 0.1 * allowed:
+        if error < best_error or (error < 0.1 and gap + unpaid < best_gap):
+            best = Result("failed", x, _duals(program, barriers, equality_duals), method=method)
+            best_error, best_gap = error, gap + unpaid
+        if gap + unpaid <= aimed and infeasibility <= 10 * AIM and stray <= 0.1 * allowed:
             break
         if time.perf_counter() > deadline:
             status = "time_limit"
             break
-        if progress.has_stalled((gap + unpaid, stray, violation), length, 3 if best_error < 0.3 else PATIENCE):
+        if progress.has_stalled(
+            (gap + unpaid, stray, violation), length, 3 if best_error < 0.3 and best_gap < 100 * aimed else PATIENCE
+        ):
             break
 
         system = NewtonSystem(
-            layout, program.equalities, 0.02 * max(allowed, gap or stray) / float(np.linalg.norm(reach(x)))
+            layout, program.equalities, 0.02 * max(allowed, gap or stray) / float(np.linalg.norm(reach(x, distance)))
         )
         system.add_diagonal(program.ridge)
         for loss, second in zip(program.losses, point.seconds, strict=True):
@@ -91,7 +97,7 @@ def solve(
             if not is_corrector:
                 length = min(1.0, 1 / inverse)
                 centring = min(max(sum(barrier.gap_after(length) for barrier in barriers) / gap, 0.0), 1.0) ** 3
-                target = max(centring * gap, 0.1 * AIM * allowed) / count
+                target = max(centring * gap, 0.1 * aimed) / count
                 correction = min(1.0, 10 * length)  # a short predictor step says little about curvature
                 # Residuals that fell faster than the gap would drive the duals up where there is no interior.
                 share = 1 - min(centring, 0.9)
@@ -124,14 +130,20 @@ class Progress:
         return self.idle >= patience
 
 
-def _path_weights(program: Program) -> tuple[list[float], float]:
-    """Each batch's s z on the central path as a multiple of mu, and their sum over all rows.
+def _path_weights(program: Program) -> tuple[list[Array | float], float]:
+    """Each row's s z on the central path as a multiple of mu, and their sum over all rows.
 
     A short batch may have to hold against the pull of a long one, and steps jam unless it keeps a share of the gap.
+    So do rows whose own variables cost far more than the others'.
     """
-    rows = [batch.rows for batch in Margins.of(program)]
-    weights = [max(1.0, LEAST_SHARE * sum(rows) / (own * len(rows))) for own in rows]
-    return weights, float(np.dot(weights, rows))
+    batches, weights = Margins.of(program), list[Array | float]()
+    for batch in batches:
+        weights.append(max(1.0, LEAST_SHARE * sum(b.rows for b in batches) / (batch.rows * len(batches))))
+        if batch.bound.sparse is not None and program.linear.any():
+            costs = abs(batch.bound.sparse) @ np.abs(program.linear)
+            if costs.max() > 10 * costs.mean() and costs.all():
+                weights[-1] = weights[-1] * np.maximum(costs / costs.mean(), 1.0)
+    return weights, sum(float(np.mean(w)) * batch.rows for w, batch in zip(weights, batches, strict=True))
 
 
 def _initial_barriers(

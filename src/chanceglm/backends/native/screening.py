@@ -7,7 +7,7 @@ the rows, solved in the same way. Once no far row changes side, the answer is th
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -18,7 +18,7 @@ from chanceglm.backends.native.interior import AIM
 from chanceglm.backends.native.kinks import Kinked, KinkRows
 from chanceglm.program import AffineMap, Array, Duals, Program
 from chanceglm.program.cones import reciprocal
-from chanceglm.program.optimality import objective_floor, point_size, reach
+from chanceglm.program.optimality import objective_floor, point_size, reach, span
 
 METHOD = "interior point on the rows near their kinks"
 LEAST_ROWS = 10_000
@@ -39,33 +39,40 @@ def solve(program: Program, tol: float, start: Array | None, solver: Solver) -> 
     search = Screening(kinked, tally)
     if 8 * search.fewest + 20 * sum(rows.rows for rows in kinked.rest.maps()) > search.rows:
         return Result("failed")
-    optimum = None if start is None else search.refine(start[found.keep], 2 * search.fewest, tol)
+    optimum = None if start is None else search.refine(start[found.keep], 2 * search.fewest, tol, is_guess=True)
     if optimum := optimum or search.cold(tol):
         x, duals = found.point(optimum.x, optimum.margins), found.duals(optimum.duals)
         return Result("optimal", x, duals, tally.iterations, method=METHOD)
-    if tally.is_late and tally.latest is not None:
-        x = tally.latest[: search.size]
+    if tally.is_late and (late := _last_feasible(kinked.rest, tally.points, tol)) is not None:
         return Result(
-            "time_limit", found.point(x, kinked.margins.evaluate(x)[0]), None, tally.iterations, method=METHOD
+            "time_limit", found.point(late, kinked.margins.evaluate(late)[0]), None, tally.iterations, method=METHOD
         )
     return Result("failed", iterations=tally.iterations)
 
 
+def _last_feasible(program: Program, points: list[Array], tol: float) -> Array | None:
+    """A fit to any of the rows is a feasible point, unless it was solved too roughly."""
+    for x in (point[: program.size] for point in reversed(points)):
+        if all(slacks.min() >= -1e-3 * tol for slacks in program.slacks(x)):
+            return x
+    return None
+
+
 @dataclass
 class Tally:
-    """The solves of all the parts. The `latest` solution meets every constraint, whatever rows it was fitted to."""
+    """The solves of all the parts."""
 
     solver: Solver
     iterations: int = 0
     is_late: bool = False
-    latest: Array | None = None
+    points: list[Array] = field(default_factory=list)
 
     def solve(self, program: Program, tol: float, start: tuple[Array, float] | None) -> tuple[Array, Duals] | None:
         result = self.solver(program, tol, start)
         self.iterations, self.is_late = self.iterations + result.iterations, result.status == "time_limit"
         if result.status != "optimal" or result.x is None or result.duals is None:
             return None
-        self.latest = result.x
+        self.points.append(result.x)
         return result.x, result.duals
 
 
@@ -96,8 +103,8 @@ class Screening:
         solved = self.tally.solve(self.kinked.program(slice(None)), ROUGH, None)
         return solved[0][: self.size] if solved else None
 
-    def refine(self, x: Array, count: int, tol: float) -> Optimum | None:
-        """From x, with `count` near rows at first."""
+    def refine(self, x: Array, count: int, tol: float, *, is_guess: bool = False) -> Optimum | None:
+        """From x, with `count` near rows at first. A guess that proves distant is given up for a sample."""
         batch, cost = self.kinked.margins, self.kinked.cost
         # A long row's margin moves further. A row that has changed side is near from then on, so nothing cycles.
         inverse_lengths, far = reciprocal(np.sqrt(batch.bound.row_squares())), FarRows.none_at(batch, x)
@@ -117,14 +124,18 @@ class Screening:
                 return None
             crossed = (is_far & ((there.margins < 0) != (far.margins < 0))).nonzero()[0]
             if 3 * len(crossed) > len(near):
+                if is_guess:
+                    return None
                 far, count = FarRows.none_at(batch, self._best_between(far, there)), 2 * len(near)
                 continue
             foreseen, far, count = far.foreseen_gradient(x), far.moved_to(there), 10 * len(crossed)
             inverse_lengths[crossed] = 0.0
             box_pull = np.subtract(*duals.inequalities[0].reshape(2, -1))
-            stray = np.abs(far.gradient - foreseen + box_pull) @ reach(x)
-            allowed = tol * max(abs(self.kinked.objective(x, far.margins)), objective_floor(self.kinked.rest))
-            if cost[crossed] @ np.abs(far.margins[crossed]) <= AIM * allowed and stray <= 0.1 * allowed:
+            objective = self.kinked.objective(x, far.margins)
+            allowed = tol * max(abs(objective), objective_floor(self.kinked.rest))
+            distance = span(self.kinked.rest, objective, [cost])
+            stray = np.abs(far.gradient - foreseen + box_pull) @ reach(x, distance)
+            if cost[crossed] @ np.abs(far.margins[crossed]) <= AIM * allowed / distance and stray <= 0.1 * allowed:
                 return Optimum(x, far.margins, self._all_duals(duals, far, near))
         return None
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from chanceglm.backends.native.knees import steadied
 from chanceglm.backends.native.margins import Accumulator, Margins
 from chanceglm.program import AffineMap, Array, Loss, Program
 
@@ -87,10 +88,9 @@ class Smooth:
         ridge = self.program.ridge
         total = np.diag(ridge if columns is None else ridge[columns])
         add = accumulator(total, columns)
-        for loss, second in zip(self.program.losses, point.seconds, strict=False):
-            (loss if columns is None else loss.remapped(lambda rows: rows.restricted(columns))).add_hessian(
-                total, second
-            )
+        for loss, eta, second in zip(self.program.losses, point.etas, point.seconds, strict=False):
+            part = loss if columns is None else loss.remapped(lambda rows: rows.restricted(columns))
+            part.add_hessian(total, steadied(loss, eta, second, len(total)))
         seconds = point.seconds[len(self.program.losses) :]
         for term, norms, z, second in zip(self.folded, point.norms, self.folded_duals(point), seconds, strict=True):
             weights = second * term.slope**2

@@ -24,6 +24,7 @@ class Tilted:
 
     differentiable = True
     canonical = False
+    knee = None
 
     @property
     def name(self) -> str:
