@@ -161,3 +161,13 @@ def test_the_units_of_targets_and_weights_change_nothing(family, unit):
 
     assert_allclose(fit(unit, 1.0), fit(1.0, 1.0), atol=1e-5)
     assert_allclose(fit(1.0, unit), fit(1.0, 1.0), atol=1e-5)
+
+
+def test_row_variables_that_do_not_fold_skip_the_working_set():
+    rng = np.random.default_rng(0)
+    X, w = rng.normal(size=(280, 3)), cg.Variable(3)
+    y = X @ [1.0, 2.0, 0.0] + rng.normal(size=280)
+    problem = cg.Problem(cg.Gaussian().loss(y, cg.Normal(X, std=0.1) @ w, level=0.9))
+    solution = problem.solve()
+    assert solution.iterations == problem.solve(METHODS["interior"]).iterations
+    assert solution.objective == pytest.approx(problem.solve("clarabel").objective, rel=1e-6)

@@ -54,6 +54,7 @@ def solve_problem(
     if verdict is None or not verdict.is_feasible:
         _explain_failure(problem, backend, result, verdict)
     if choice == "auto" and result.status == "failed" and backend.name == "native" and not compiled.program.needs:
+        require_bounded(compiled)  # the usual cause, and far quicker to find
         second, checked, solved = _run(compiled, linprog := get_backend("linprog"), tol, deadline.limit, None)
         if second.status == "optimal" and checked is not None and checked.is_feasible:
             backend, result, verdict = linprog, second, checked

@@ -36,6 +36,8 @@ def suits(smooth: Smooth) -> bool:
         return False
     if free > 300 and free > 3 * sum(loss.rows for loss in smooth.losses):
         return False
+    if any(loss.rows > 15 and loss.predictors[0].picked() for loss in program.losses):
+        return False  # each row has a variable of its own, which the interior-point method eliminates
     if not program.linear.any() and free <= 40:
         return True
     flat = program.ridge == 0
