@@ -13,16 +13,17 @@ from chanceglm.program.cones import reciprocal
 from chanceglm.program.limits import require_memory
 
 ROUNDING = 1e-8  # how far a correlation may stray from symmetric or semi-definite
+CACHED = 1 << 16  # entries
 
 
 def factor_covariances(covariances: Array, name: str) -> Array:
     """Factors F of shape `(rows, rank, d)` with F'F = covariance, for a `(rows, d, d)` stack."""
     variances = covariances.diagonal(axis1=1, axis2=2)
     sds = np.sqrt(np.maximum(variances, 0.0))
-    _require_symmetric(covariances, sds, name)
-    factors = _cholesky(covariances)
+    factors = _definite_factors(covariances, sds)
     if factors is not None and (factors.diagonal(axis1=1, axis2=2) > 1e-6 * sds).all():
         return factors
+    _require_symmetric(covariances, sds, name)
     # Singular: pivoted Cholesky, on correlations so that the rank does not depend on units.
     inverse = reciprocal(sds)
     correlations = covariances * inverse[:, :, None] * inverse[:, None, :]
@@ -44,15 +45,30 @@ def factor_covariances(covariances: Array, name: str) -> Array:
     return factors * sds[:, None, :]
 
 
-def _cholesky(covariances: Array) -> Array | None:
-    """The upper factors, if every matrix is definite. From 32 columns LAPACK in place beats NumPy's copying batch."""
-    if covariances.shape[1] >= 32:
-        factors = covariances.copy()
-        return None if any(dpotrf(own.T, lower=True, overwrite_a=True)[1] for own in factors) else factors
+def _definite_factors(covariances: Array, sds: Array) -> Array | None:
+    """The upper factors, if every matrix is plainly symmetric and definite. Each block is read once, into the cache."""
+    rows, width = sds.shape
+    probe = (reciprocal(sds) * np.cos(np.arange(width) ** 1.5))[:, :, None]
+    factors, sides, step = np.empty_like(covariances), np.empty((2, rows, width, 1)), max(1, CACHED // width**2)
+    for block in (slice(first, first + step) for first in range(0, rows, step)):
+        own = factors[block]
+        own[...] = covariances[block]
+        np.matmul(own, probe[block], out=sides[0, block])  # a symmetric matrix acts alike from either side
+        np.matmul(own.mT, probe[block], out=sides[1, block])
+        if not _factor_in_place(own):
+            return None
+    return factors if (np.abs(sides[0] - sides[1])[:, :, 0] <= 1e-4 * ROUNDING * sds).all() else None
+
+
+def _factor_in_place(matrices: Array) -> bool:
+    """From 24 columns, LAPACK one matrix at a time beats NumPy's copying batch."""
+    if matrices.shape[1] >= 24:
+        return not any(dpotrf(own, True, True, True)[1] for own in matrices.mT)  # lower, clean, overwrite
     try:
-        return np.linalg.cholesky(covariances, upper=True)
+        matrices[...] = np.linalg.cholesky(matrices, upper=True)
     except np.linalg.LinAlgError:
-        return None
+        return False
+    return True
 
 
 def _which(row: int, covariances: Array) -> str:
@@ -60,12 +76,7 @@ def _which(row: int, covariances: Array) -> str:
 
 
 def _require_symmetric(covariances: Array, sds: Array, name: str) -> None:
-    transposed = covariances.transpose(0, 2, 1)
-    # Symmetric matrices act alike from either side; only a failed probe pays for the entry-wise comparison.
-    probe = (reciprocal(sds) * np.cos(np.arange(sds.shape[1]) ** 1.5))[:, :, None]
-    if (np.abs(covariances @ probe - transposed @ probe)[:, :, 0] <= 1e-4 * ROUNDING * sds).all():
-        return
-    uneven = np.abs(covariances - transposed) > ROUNDING * sds[:, :, None] * sds[:, None, :]
+    uneven = np.abs(covariances - covariances.mT) > ROUNDING * sds[:, :, None] * sds[:, None, :]
     if uneven.any():
         row, i, j = np.argwhere(uneven)[0]
         raise ValueError(
