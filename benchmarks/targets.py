@@ -7,6 +7,7 @@ In full this takes about ten minutes. Run nothing else meanwhile.
 
 import argparse
 import sys
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -15,6 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.linalg.lapack import dpotrf
+from threadpoolctl import threadpool_limits
 
 import chanceglm as cg
 from chanceglm import bench
@@ -167,6 +170,18 @@ class Timer:
             return Figure(limit / ours.time, f"native {shown(ours)}; no peer passed within {limit:g} s{others}", True)
         raise Unmeasured(f"native {shown(ours)}{others}")
 
+    def ceiling(self, case):
+        """The best peer's time over that of bare Cholesky factors, the quickest check of the covariances."""
+        covariances, ratio = case.arrays()["covs"], self.against_peers(case, "smooth").value
+
+        def factor():
+            for matrix in covariances.copy().mT:
+                dpotrf(matrix, True, False, True)
+
+        with threadpool_limits(1):
+            seconds = np.median(timeit.repeat(factor, number=1, repeat=self.options.repeats))
+        return Figure(ratio * self.ours(case).time / seconds, f"factoring {seconds * 1e3:.3g} ms")
+
     def growth(self, small, large):
         first, second = self.ours(small), self.ours(large)
         return Figure(second.time / first.time, f"{shown(first)}, then {shown(second)}")
@@ -220,6 +235,10 @@ def table_rows(timer):
         yield from (versus(case("slr", rows, columns), "cvxpy", cvxpy, least) for least in (floor, target))
     for rows, columns in ((200, 30), (500, 60), (2000, 60)):
         yield versus(case("slr", rows, columns), "smooth", "best of cvxopt.solvers.cp and SLSQP", 2)
+        path = case("slr", rows, columns)
+        yield Row(
+            f"{path.name}/smooth-ceiling", "the same, if only factoring took time", partial(timer.ceiling, path), 2
+        )
     for kind, target in (("level", 30), ("level", 100), ("cones", 100), ("hinge", 25)):
         yield versus(case(kind, 20_000, 30), "cvxpy", cvxpy, target)
 

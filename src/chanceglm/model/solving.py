@@ -46,7 +46,7 @@ def solve_problem(
     compile_time = time.perf_counter() - began
     backend = get_backend(_automatic(problem) if choice == "auto" else choice)
     require_support(backend, compiled.program)
-    if isinstance(backend, NativeBackend):
+    if type(backend) is NativeBackend:
         backend = backend.remembering(memo)
     x0 = None if start is None else compiled.point(start)
     began, deadline = time.perf_counter(), Deadline(time_limit)

@@ -93,7 +93,7 @@ class Program:
         present = {"quadratic": self.ridge.any(), "cones": self.cones, "nonconvex": self.nonconvex}
         return frozenset(needs.union(feature for feature, found in present.items() if found))
 
-    @property
+    @cached_property
     def objective_unit(self) -> float:
         """About how much the objective moves when one variable moves by 1."""
         penalties = np.max(np.abs(self.linear) + self.ridge + self.l1, initial=0.0)

@@ -73,9 +73,8 @@ def solve(
         if time.perf_counter() > deadline:
             status = "time_limit"
             break
-        if progress.has_stalled(
-            (gap + unpaid, stray, violation), length, 3 if best_error < 0.3 and best_gap < 100 * aimed else PATIENCE
-        ):
+        is_nearly_done = best_error < 0.3 and best_gap < 100 * aimed
+        if progress.has_stalled((gap + unpaid, stray, violation), length, 3 if is_nearly_done else PATIENCE):
             break
 
         system = NewtonSystem(

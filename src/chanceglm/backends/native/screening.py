@@ -44,9 +44,8 @@ def solve(program: Program, tol: float, start: Array | None, solver: Solver) -> 
         x, duals = found.point(optimum.x, optimum.margins), found.duals(optimum.duals)
         return Result("optimal", x, duals, tally.iterations, method=METHOD)
     if tally.is_late and (late := _last_feasible(kinked.rest, tally.points, tol)) is not None:
-        return Result(
-            "time_limit", found.point(late, kinked.margins.evaluate(late)[0]), None, tally.iterations, method=METHOD
-        )
+        x = found.point(late, kinked.margins.evaluate(late)[0])
+        return Result("time_limit", x, None, tally.iterations, method=METHOD)
     return Result("failed", iterations=tally.iterations)
 
 
@@ -118,10 +117,8 @@ class Screening:
                 return None
             x, duals = solved[0][: self.size], solved[1]
             there = FarRows.none_at(batch, x)
-            if (
-                not there.norms.sum() <= 4 * far.norms.sum() <= 16 * there.norms.sum()
-            ):  # as at an apex, where no model holds
-                return None
+            if not there.norms.sum() <= 4 * far.norms.sum() <= 16 * there.norms.sum():
+                return None  # as near an apex, where no model of the norms holds
             crossed = (is_far & ((there.margins < 0) != (far.margins < 0))).nonzero()[0]
             if 3 * len(crossed) > len(near):
                 if is_guess:
