@@ -171,3 +171,13 @@ def test_row_variables_that_do_not_fold_skip_the_working_set():
     solution = problem.solve()
     assert solution.iterations == problem.solve(METHODS["interior"]).iterations
     assert solution.objective == pytest.approx(problem.solve("clarabel").objective, rel=1e-6)
+
+
+def test_a_cone_that_only_a_short_step_reaches_is_still_met():
+    # The first 300 rows all but repeat one another and fill the working set. The last binds only at the very end.
+    S = np.vstack([np.outer(1 - 1e-9 * np.arange(300), [1.0, 0.0]), [0.0, 1.0]])
+    w, target = cg.Variable(2), np.array([1.01, 1.01])
+    band = cg.Prob(abs(cg.Normal(np.zeros((301, 2)), std=S).noise @ w) <= ndtri(0.975)) >= 0.95
+    solution = cg.Problem(cg.sum_squares(w - target), [band]).solve(start={w: [1.0, 0.995]})
+    assert (solution.status, solution.method) == ("optimal", "Newton steps on a working set")
+    assert_allclose(solution[w], [1.0, 1.0], atol=1e-8)

@@ -112,14 +112,17 @@ class Search:
         return least_squares_start(self.smooth)
 
     def run(self, point: Point, most_iterations: int, *, is_warm: bool = False) -> Result:
-        here, radius = self._visit(point, self.working.margins(point.x)), tightest_radius(self.program)
+        here, radius = self._visit(point), tightest_radius(self.program)
         least_gap, idle, crawls, last = np.inf, 0, 0, None
         for iteration in range(most_iterations):
             x, gradient = here.point.x, self.smooth.gradient(here.point)
             if last is not None and self.is_costly and self.hessian is not None and not self.working.has_l1:
                 self.hessian = secant_update(self.hessian, last[0], gradient - last[1])
             size = point_size(x)
-            is_feasible = here.violation <= 1e-3 * self.tol * min(size, radius)
+            slight = 1e-3 * self.tol * min(size, radius)
+            if here.is_partial and here.violation <= slight and (here := self._visit(here.point)).violation > slight:
+                self.working.release()
+            is_feasible = here.violation <= slight
             if is_feasible and self._has_arrived(here, gradient, size):
                 return self._result("optimal", here, iteration)
             step = self._newton_step(here, gradient, is_warm=is_warm and not iteration)
@@ -186,9 +189,7 @@ class Search:
         length = 1.0
         while length > 1e-14:
             trial = x + length * step.direction
-            moved = self._visit(
-                self.smooth.evaluate(trial), step.margins if length == 1 else self.working.margins(trial)
-            )
+            moved = self._visit(self.smooth.evaluate(trial), step if length == 1 else None)
             if moved.objective + penalty * moved.violation <= merit + 1e-4 * length * slope + 1e-13 * self._scale(here):
                 # Comparing with recent iterates as well lets a full step follow a cone's curve.
                 self.recent = [*self.recent[-1:], here] if self.program.cones and length == 1 else []
@@ -196,9 +197,12 @@ class Search:
             length /= 2 if np.isfinite(moved.objective) and length > 0.1 else 8
         return None, 0.0, slope
 
-    def _visit(self, point: Point, margins: list[tuple[Array, Array]]) -> Iterate:
+    def _visit(self, point: Point, step: Step | None = None) -> Iterate:
+        """`step` is the one that ended at this point."""
+        margins = self.working.margins(point.x) if step is None else step.margins
         objective = point.value + (float(self.program.l1 @ np.abs(point.x)) if self.working.has_l1 else 0.0)
-        return Iterate(point, margins, objective, max([0.0, *(-slacks.min() for slacks, _ in margins)]))
+        violation = max([0.0, *(-slacks.min() for slacks, _ in margins)])
+        return Iterate(point, margins, objective, violation, step is not None and step.is_partial)
 
     def _scale(self, here: Iterate) -> float:
         return max(abs(here.objective), self.floor)

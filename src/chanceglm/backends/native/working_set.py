@@ -22,12 +22,13 @@ SHORT_STEP = 0.03
 
 @dataclass(eq=False, slots=True)
 class Iterate:
-    """A point with each batch's margins and the norms in them."""
+    """A point with each batch's margins and the norms in them. If `is_partial`, only the held rows' are up to date."""
 
     point: Point
     margins: list[tuple[Array, Array]]
     objective: float
     violation: float
+    is_partial: bool
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +40,7 @@ class Step:
     complementarity: float
     vanishing: Array  # the l1 columns that the step takes to zero
     margins: list[tuple[Array, Array]]  # at the end of the step
+    is_partial: bool
 
 
 class WorkingSet:
@@ -57,6 +59,22 @@ class WorkingSet:
 
     def margins(self, x: Array) -> list[tuple[Array, Array]]:
         return [batch.evaluate(x) for batch in self.batches]
+
+    def release(self) -> None:
+        """The held rows are to be chosen anew."""
+        self.parts = [None] * len(self.batches)
+
+    def _margins_after(self, here: Iterate, x: Array, length: float) -> tuple[list[tuple[Array, Array]], bool]:
+        """A short step seldom reaches a cone that is not held, so those wait until the held ones are met."""
+        margins, is_partial = [], False
+        for batch, part, held, (slacks, norms) in zip(self.batches, self.parts, self.held, here.margins, strict=True):
+            if length > SHORT_STEP or part is None or part.spread is None or 5 * part.rows > batch.rows:
+                margins.append(batch.evaluate(x))
+                continue
+            slacks, norms, is_partial = np.maximum(slacks, 0.0), norms.copy(), True
+            slacks[held], norms[held] = part.evaluate(x)
+            margins.append((slacks, norms))
+        return margins, is_partial
 
     def choose_columns(self, x: Array, gradient: Array) -> bool:
         """Take the columns not at zero and the most eager, each with the sign it keeps. Says whether they changed."""
@@ -87,7 +105,7 @@ class WorkingSet:
         self.factor, rows = factor, self.held
         for _ in range(MOST_ROUNDS):
             slacks = _joined([own[0][held] for own, held in zip(here.margins, rows, strict=True)], x[:0])
-            step = self._step(x, factor, gradient, _joined(jacobians, x[None][:0]), slacks)
+            step = self._step(here, factor, gradient, _joined(jacobians, x[None][:0]), slacks)
             if step is None:
                 return None
             self.held, first = list(rows), 0
@@ -97,13 +115,16 @@ class WorkingSet:
                 if len(rows[k]) < batch.rows and after.min() < (worst := min(2 * after[rows[k]].min(), 0.0) - 1e-13):
                     broken = least(after, len(hessian) // 2 + 10)
                     broken = broken[after[broken] < worst]
-                    more = batch.take(broken).linearise(x, here.margins[k][1][broken]).to_dense()
+                    part, (before, norms) = batch.take(broken), here.margins[k]
+                    if here.is_partial:
+                        before[broken], norms[broken] = part.evaluate(x)
+                    more = part.linearise(x, norms[broken]).to_dense()
                     rows[k], jacobians[k] = np.concatenate([rows[k], broken]), np.concatenate([jacobians[k], more])
                     self.parts[k] = None
             if sum(map(len, rows)) == len(slacks):
                 break
         if step is not None and step.length > SHORT_STEP:
-            self.parts = [None] * len(self.batches)
+            self.release()
         return step
 
     def balance(self, here: Iterate) -> tuple[Array, float]:
@@ -149,8 +170,8 @@ class WorkingSet:
             z = z * np.minimum(np.maximum(norms / np.maximum(part.bound.offset, 1e-150), 1.0), 100.0)
         return part.linearise(x, norms, z, accumulator(hessian, self.columns)).to_dense()
 
-    def _step(self, x: Array, factor: Array, gradient: Array, jacobian: Array, slacks: Array) -> Step | None:
-        columns, vanishing = self.columns, NO_COLUMNS
+    def _step(self, here: Iterate, factor: Array, gradient: Array, jacobian: Array, slacks: Array) -> Step | None:
+        x, columns, vanishing = here.point.x, self.columns, NO_COLUMNS
         if columns is None:
             if (solved := solve_quadratic(factor, gradient, jacobian, slacks)) is None:
                 return None
@@ -174,8 +195,8 @@ class WorkingSet:
             vanishing = stopped[x[stopped] != 0]
         if not (length := float(np.abs(direction).max()) / point_size(x)) < np.inf:
             return None
-        margins = self.margins(x + direction)
-        return Step(direction, length, z, z @ jacobian, float(z @ np.abs(slacks)), vanishing, margins)
+        margins, is_partial = self._margins_after(here, x + direction, length)
+        return Step(direction, length, z, z @ jacobian, float(z @ np.abs(slacks)), vanishing, margins, is_partial)
 
     def all_duals(self) -> Duals:
         duals = [np.zeros(batch.rows) for batch in self.batches]
