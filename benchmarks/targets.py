@@ -2,7 +2,7 @@
 
 Times are from arrays to an answer at 1e-6, on one thread; ours include the verifier, and the peers' do not.
 A group of peers is a race: once one has passed, the next is killed when it can no longer win.
-In full this takes about ten minutes. Run nothing else meanwhile.
+In full this takes about a quarter of an hour. Run nothing else meanwhile.
 """
 
 import argparse
