@@ -24,7 +24,7 @@ class ColumnScales:
     def __init__(self, program: Program, user_size: int) -> None:
         self.program, self.user_size = program, user_size
         self.scaling, self.covered = Scaling(np.ones(program.size)), np.zeros(program.size, dtype=bool)
-        self.free = (program.ridge == 0) & (program.l1 == 0)
+        self.free = program.unpenalised()
         self.free[user_size:] = False
         for rows in program.maps():
             if rows.sparse is not None:

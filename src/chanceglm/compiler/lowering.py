@@ -176,10 +176,12 @@ def _side_by_side(blocks: list[tuple[Array, Array, Array | float]], rows: int) -
         place = slice(at[0], at[-1] + 1) if at[-1] - at[0] == len(at) - 1 else at
         if overlap:
             total[:, place] += matrix * factors
-        elif isinstance(place, slice) and isinstance(factors, np.ndarray):
+        elif np.ndim(factors) == 0 and factors == 1:
+            total[:, place] = matrix
+        elif isinstance(place, slice):
             np.multiply(matrix, factors, out=total[:, place])
         else:
-            total[:, place] = matrix if np.ndim(factors) == 0 and factors == 1 else matrix * factors
+            total[:, place] = matrix * factors
     return union, total
 
 

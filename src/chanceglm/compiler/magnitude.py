@@ -36,7 +36,7 @@ def recentred(program: Program, design: AffineMap, user_size: int) -> tuple[Prog
         return program, None
     origin = np.zeros(program.size)
     origin[design.columns[free]] = fit
-    moved = program.remapped(lambda part: part.with_offset(part(origin)), program.linear, program.ridge, program.l1)
+    moved = program.with_offsets(lambda part: part(origin))
     return replace(moved, constant=program.constant + float(program.linear @ origin)), origin
 
 

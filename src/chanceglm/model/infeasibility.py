@@ -85,10 +85,7 @@ def _phase_one(compiled: Compiled) -> tuple[bool, list[Array] | None]:
         # A conflict may be small beside the constants, as between two timestamps. So look again, from close by.
         size = max([1.0, np.abs(x).max(), *(np.abs(rows.offset).max(initial=0.0) for rows in program.maps())])
         if (zoom := CONFLICT / (1000 * rounding_noise(compiled) * size)) > 10:
-            closer = program.remapped(
-                lambda rows: rows.with_offset(zoom * rows(x)), program.linear, program.ridge, program.l1
-            )
-            z = _least_relaxation(closer)[2]
+            z = _least_relaxation(program.with_offsets(lambda rows: zoom * rows(x)))[2]
     if z is None:
         return t < 1e-8, None
     blame = np.zeros(compiled.slot_count)

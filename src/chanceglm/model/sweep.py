@@ -84,10 +84,8 @@ def sweep(
 
 def _predicted(path: Sweep, problem: Problem, value: Any) -> Values | None:
     """The polynomial through the last solutions, at `value`; or the last solution where that would be rash."""
-    history, knots = (
-        [carried_values(s, problem) for s in path[: -MOST_POINTS - 1 : -1]],
-        path.values[::-1][:MOST_POINTS],
-    )
+    latest = slice(None, -MOST_POINTS - 1, -1)
+    history, knots = [carried_values(s, problem) for s in path[latest]], path.values[latest]
     keys = [variable.key for variable in problem.variables if all(variable.key in values for values in history)]
     if len(history) < 2 or not keys or not all(isinstance(v, Real) and isfinite(v) for v in (*knots, value)):
         return history[0] if history else None

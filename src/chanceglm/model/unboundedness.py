@@ -54,9 +54,7 @@ def require_bounded(compiled: Compiled) -> str | None:
 def _recession_program(program: Program) -> Program:
     """The objective's slope at infinity, over the directions in the unit box that keep the constraints."""
     size = program.size
-    program = program.remapped(
-        lambda rows: rows.with_offset(np.zeros(rows.rows)), program.linear, program.ridge, program.l1
-    )
+    program = program.with_offsets(lambda rows: np.zeros(rows.rows))
     program = scale_rows(program)[0]  # a distant bound had made its row short
     program = program.widened(sum(loss.rows for loss in program.losses))
     linear, rows, first = program.linear.copy(), list(program.inequalities), size

@@ -106,6 +106,10 @@ class Program:
             (np.abs(self.linear) + self.ridge + self.l1).sum() + sum(loss.weights.sum() for loss in self.losses)
         )
 
+    def unpenalised(self) -> Array:
+        """The mask of the variables with neither a ridge nor an l1 term."""
+        return (self.ridge == 0) & (self.l1 == 0)
+
     def maps(self) -> list[AffineMap]:
         """Every affine map in the program."""
         return [
@@ -122,7 +126,7 @@ class Program:
             [rows.matrix_parts for rows in self.maps()],
             [(len(loss.predictors), loss.y) for loss in self.losses],
             [cone.spread.factored()[0] for cone in self.cones],
-            (len(self.inequalities), len(self.equalities), (self.ridge == 0) & (self.l1 == 0)),
+            (len(self.inequalities), len(self.equalities), self.unpenalised()),
         )
 
     def objective(self, x: Array) -> float:
@@ -166,6 +170,10 @@ class Program:
             tuple(rows.remapped(remap) for rows in self.nonconvex),
             self.notes,
         )
+
+    def with_offsets(self, offset: Callable[[AffineMap], Array]) -> Program:
+        """The program with each map's offset replaced."""
+        return self.remapped(lambda rows: rows.with_offset(offset(rows)), self.linear, self.ridge, self.l1)
 
     def widened(self, extra: int) -> Program:
         """The program with `extra` unused variables at the end."""

@@ -68,7 +68,7 @@ def solve(folded: Folded, tol: float, deadline: float, start: Array | None, memo
         if (cold := search.cold_start()) is not None:
             result = search.run(cold, MOST_ITERATIONS)
     earlier[:] = [search] if result.status == "optimal" else []
-    return result if search.end is None or result.x is None else folded.unfolded(result, search.end)
+    return result if search.end is None else folded.unfolded(result, search.end)
 
 
 class Search:

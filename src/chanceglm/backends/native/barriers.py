@@ -11,7 +11,6 @@ import numpy as np
 from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.newton import NewtonSystem
 from chanceglm.program import Array, ConeBatch
-from chanceglm.program.cones import reciprocal
 
 
 def _dot(left: Array, right: Array) -> Array:
@@ -64,9 +63,7 @@ class RowBarrier:
         self.s, self.z = self.s + length * self.ds, self.z + length * self.dz
 
     def dual_vectors(self) -> Array:
-        """For cones: z1 points against the cone's vector, with length z."""
-        assert self.margins.spread is not None
-        return self.margins.spread.vectors(self.x) * (-self.z * reciprocal(self.norms))[:, None]
+        return self.margins.dual_vectors(self.x, self.norms, self.z)
 
 
 class ConeBarrier:

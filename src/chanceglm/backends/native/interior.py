@@ -39,7 +39,7 @@ def solve(
     point = smooth.evaluate(x)
     gradient = smooth.gradient(point)
     weights, count = _path_weights(program)
-    barriers = _initial_barriers(program, point, slack, cones_as_rows=cones_as_rows)
+    barriers = _initial_barriers(program, point, weights, count, slack, cones_as_rows=cones_as_rows)
     y = np.zeros(sum(rows.rows for rows in program.equalities))
     best, best_error, status, progress = Result("failed"), np.inf, "failed", Progress()
     method = "interior point, cones as smooth rows" if cones_as_rows and program.cones else "interior point"
@@ -146,12 +146,11 @@ def _path_weights(program: Program) -> tuple[list[Array | float], float]:
 
 
 def _initial_barriers(
-    program: Program, point: Point, slack: float, *, cones_as_rows: bool
+    program: Program, point: Point, weights: list[Array | float], count: float, slack: float, *, cones_as_rows: bool
 ) -> list[RowBarrier | ConeBarrier]:
     """Their duals together are as large as the objective's slope."""
     x, batches, costs = point.x, Margins.of(program), np.abs(program.linear)
     slope = costs.sum() + program.ridge.sum() + sum(np.abs(part).sum() for part in (*point.firsts, *point.seconds))
-    weights, count = _path_weights(program)
     mu = (float(slope) or 1.0) / max(count, 1)
     if costs.max() > 0.8 * slope:  # one row may have to carry the whole cost
         mu = max(mu, float(np.sqrt(mu * costs.max())))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -78,7 +79,7 @@ class KinkRows:
                     return cls(program, columns, floor, number, lift, -rows.offset / lift, slope)
         return None
 
-    @property
+    @cached_property
     def keep(self) -> Array:
         return other_columns(self.program.size, self.columns)
 

@@ -51,6 +51,11 @@ class Margins:
         total = self.bound.adjoint(z)
         return total if self.spread is None else total - self.spread.tangent_adjoint(x, norms, z)
 
+    def dual_vectors(self, x: Array, norms: Array, z: Array) -> Array:
+        """For cones: z1 points against the cone's vector, with length z."""
+        assert self.spread is not None
+        return self.spread.vectors(x) * (-z * reciprocal(norms))[:, None]
+
     def linearise(
         self, x: Array, norms: Array, z: Array | None = None, add: Accumulator | None = None, spare: Array | None = None
     ) -> AffineMap:

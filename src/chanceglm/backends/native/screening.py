@@ -165,7 +165,7 @@ class Screening:
         if spread is None:
             return replace(duals, inequalities=(*inequalities, z))
         if vectors is not None:
-            own = spread.vectors(far.x) * (-z * reciprocal(far.norms))[:, None]
+            own = self.kinked.margins.dual_vectors(far.x, far.norms, z)
             own[near] = vectors[-1]
             vectors = (*vectors[:-1], own)
         return Duals(inequalities, duals.equalities, (*duals.cones[:-1], z), vectors)

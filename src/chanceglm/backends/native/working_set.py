@@ -102,7 +102,7 @@ class WorkingSet:
             diagonal += np.where(diagonal > 0, 1e-8, 1e-5) * typical
         if (factor := cholesky(hessian)) is None:
             return None
-        self.factor, rows = factor, self.held
+        self.factor, rows = factor, list(self.held)
         for _ in range(MOST_ROUNDS):
             slacks = _joined([own[0][held] for own, held in zip(here.margins, rows, strict=True)], x[:0])
             step = self._step(here, factor, gradient, _joined(jacobians, x[None][:0]), slacks)
@@ -110,7 +110,6 @@ class WorkingSet:
                 return None
             self.held, first = list(rows), 0
             self.duals = [step.multipliers[first : (first := first + len(held))] for held in rows]
-            rows = list(rows)
             for k, (batch, (after, _)) in enumerate(zip(self.batches, step.margins, strict=True)):
                 if len(rows[k]) < batch.rows and after.min() < (worst := min(2 * after[rows[k]].min(), 0.0) - 1e-13):
                     broken = least(after, len(hessian) // 2 + 10)

@@ -54,7 +54,7 @@ def _recession_data(program: Program) -> list[Any]:
     data: list[Any] = [program.skeleton()]
     for loss in program.losses:
         data += loss.function.name, loss.function.recession(loss.y) if len(loss.predictors) == 1 else None
-    is_live = (program.ridge == 0) & (program.l1 == 0)
+    is_live = program.unpenalised()
     for cone in program.cones:
         multipliers = cone.spread.factored()[1]
         is_moot = cone.bound.is_constant or not cone.spread.inner.column_counts()[is_live].any()
@@ -63,7 +63,7 @@ def _recession_data(program: Program) -> list[Any]:
 
 
 def _examine(compiled: Compiled, program: Program, x: Array | None, objective: Convex | None) -> str | None:
-    live = np.flatnonzero((program.ridge == 0) & (program.l1 == 0))
+    live = np.flatnonzero(program.unpenalised())
     try:
         directions = recession_directions(program, live, x, rounding_noise(compiled))
     except SolveError as error:
