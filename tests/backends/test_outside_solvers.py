@@ -11,6 +11,7 @@ import statsmodels.api as sm
 from sklearn.linear_model import QuantileRegressor
 
 import chanceglm as cg
+from chanceglm import bench
 from chanceglm.backends import deadline
 from chanceglm.backends.cvxpy_backend import CvxpyBackend
 from chanceglm.backends.cvxpy_form import to_cvxpy
@@ -154,3 +155,14 @@ def test_to_cvxpy_uses_the_given_variables_and_one_constraint_for_each_batch():
     assert (first.value, second.value) == pytest.approx((-0.2, -0.2), abs=1e-4)
     with pytest.raises(cg.UnsupportedError, match="no exact conic form"):
         to_cvxpy(cases["probit loss"].program)
+
+
+@pytest.mark.parametrize(("kind", "key", "rows"), [("slr", "alpha", 1000), ("cones", "width", 3000)])
+def test_cvxopt_solves_many_tight_bands_directly(kind, key, rows):
+    pytest.importorskip("cvxopt")
+    case = bench.generated(kind, rows, 10, seed=0)
+    arrays = case.arrays()
+    problem = case.declare(**arrays | {key: 0.05 * arrays[key]})
+    solution = problem.solve("cvxopt")
+    assert (solution.status, solution.method) == ("optimal", "cp")
+    assert solution.objective == pytest.approx(problem.solve("native").objective, rel=1e-6)

@@ -57,8 +57,8 @@ class _Run:
         self.iterations = self.evaluations = 0
         self.smooth: SmoothPart | None = None
         if "smooth" in program.needs:
-            self.unit = self.program.objective_unit  # cp starts every multiplier at 1
-            self.smooth = SmoothPart(self.program, self.unit)
+            self.smooth = SmoothPart(self.program)
+            self.unit = self.smooth.unit
         self.form = StandardForm(self.program if self.smooth is None else self.smooth.rest)
 
     def result(self) -> Result:

@@ -13,7 +13,10 @@ import numpy as np
 from chanceglm.backends.batches import split_by_batch
 from chanceglm.backends.sequential import pivoted_cholesky
 from chanceglm.program import AffineMap, Array, ConeBatch, DenseSpread, Duals, Loss, Program, Squares
+from chanceglm.program.affine import CHUNK_ENTRIES
 from chanceglm.program.balls import are_balls, ball_duals
+
+NEGLIGIBLE = 1e-6  # the share of the largest multiplier below which a row adds no curvature
 
 
 class Balls:
@@ -25,7 +28,11 @@ class Balls:
         self.grams = None
         if isinstance(self.spread, DenseSpread) and 2 * self.spread.width > self.spread.inner.rows:
             # With F'F at hand, a Hessian costs one pass over the data and not one for each column.
-            self.grams = self.spread.factors.transpose(0, 2, 1) @ self.spread.factors
+            factors = self.spread.factors
+            self.grams = np.empty((self.rows, factors.shape[2], factors.shape[2]))
+            for first in range(0, self.rows, step := max(1, CHUNK_ENTRIES // factors[0].size)):
+                part = factors[first : first + step]
+                np.matmul(part.mT, part.copy(), out=self.grams[first : first + step])  # quicker than the symmetric call
             self.gram_weights = self.spread.multipliers**2
 
     def linearised(self, x: Array) -> tuple[Array, AffineMap]:
@@ -34,15 +41,18 @@ class Balls:
             vectors = self.spread.vectors(x)
             return np.einsum("ij,ij->i", vectors, vectors) - 1.0, self.spread.projected(2.0 * vectors)
         u = self.spread.inner(x)
-        products = (self.grams.reshape(-1, len(u)) @ u).reshape(self.rows, -1) * self.gram_weights[:, None]
-        return products @ u - 1.0, self.spread.inner.combined(2.0 * products)
+        slopes = (self.grams.reshape(-1, len(u)) @ (2.0 * u)).reshape(self.rows, -1)
+        slopes *= self.gram_weights[:, None]
+        return slopes @ (0.5 * u) - 1.0, self.spread.inner.combined(slopes)
 
     def curvature(self, z: Array) -> Loss:
         """Squares whose Hessian is that of z'rows."""
         if self.grams is None:
             rows, weights = self.spread.gram_rows(2.0 * z)
         else:
-            root = pivoted_cholesky(np.tensordot(2.0 * z * self.gram_weights, self.grams, 1))
+            felt = np.flatnonzero(z > NEGLIGIBLE * z.max())  # near the end, only the few active rows
+            own = felt if 4 * len(felt) < self.rows else slice(None)
+            root = pivoted_cholesky(np.tensordot((2.0 * z * self.gram_weights)[own], self.grams[own], 1))
             rows, weights = self.spread.inner.combined(root), np.ones(len(root))
         return Loss(Squares(), np.zeros(rows.rows), weights, (rows,))
 
@@ -50,11 +60,13 @@ class Balls:
 class SmoothPart:
     """A program split into smooth functions and `rest`, which keeps the linear rows and the other cones."""
 
-    def __init__(self, program: Program, unit: float) -> None:
-        self.program, self.unit = program, unit
+    def __init__(self, program: Program) -> None:
+        self.program = program
         self.is_ball = list(map(are_balls, program.cones))
         pairs = list(zip(program.cones, self.is_ball, strict=True))
         self.balls = [Balls(cone) for cone, is_ball in pairs if is_ball]
+        # cp starts every multiplier at 1, and stalls if together they far outweigh the objective.
+        self.unit = program.objective_unit / max(1.0, 0.1 * sum(balls.rows for balls in self.balls))
         self.rest = replace(program, cones=tuple(cone for cone, is_ball in pairs if not is_ball))
         self._latest: Evaluation | None = None
 
