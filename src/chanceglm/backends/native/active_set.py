@@ -21,6 +21,7 @@ from chanceglm.program.memo import Memo
 from chanceglm.program.optimality import objective_floor, point_size, reach, span, tightest_radius, unbalanced
 
 MOST_ITERATIONS = 100
+SETTLED = 0.5  # the gap that will do once the next step would be within the tolerance
 PATIENCE = 18  # steps without halving the gap, which is how an apex shows
 CHEAP_HESSIAN = 2e6  # multiplications, beyond a pass over the cones, up to which a warm start has its own Hessian
 COSTLY_HESSIAN = 1.5e7  # and above which one is worth sampling and reusing
@@ -128,7 +129,7 @@ class Search:
             step = self._newton_step(here, gradient, is_warm=is_warm and not iteration)
             if step is None:
                 return Result("failed", iterations=iteration)
-            if is_feasible and self.gap <= (0.1 if step.length <= self.tol else 1e-3):
+            if is_feasible and self.gap <= (SETTLED if step.length <= self.tol else 1e-3):
                 return self._result("optimal", here, iteration)
             if time.perf_counter() > self.deadline:
                 return self._result("time_limit", here, iteration)
@@ -146,7 +147,7 @@ class Search:
     def _has_arrived(self, here: Iterate, gradient: Array, size: float) -> bool:
         """The test of `run` with the last step's multipliers and Hessian, which saves computing the next step."""
         residual, gap = self._measure(here, gradient, *self.working.balance(here))
-        return gap <= 1e-3 or (gap <= 0.1 and self.working.remaining_step(residual) <= self.tol * size)
+        return gap <= 1e-3 or (gap <= SETTLED and self.working.remaining_step(residual) <= self.tol * size)
 
     def _measure(self, here: Iterate, gradient: Array, pull: Array, complementarity: float) -> tuple[Array, float]:
         """The Lagrangian's gradient, and the gap."""
@@ -171,7 +172,7 @@ class Search:
             if step is None:
                 return None
             self.pull, self.gap = step.pull, self._measure(here, gradient, step.pull, step.complementarity)[1]
-            if is_fresh or self.gap < max(0.1, 0.08 * last_gap):
+            if is_fresh or self.gap < max(SETTLED, 0.08 * last_gap):
                 break
         return step
 

@@ -41,9 +41,9 @@ class Folded:
         if not point.firsts:
             self.smooth.gradient(point)
         duals = [*result.duals.inequalities, *result.duals.cones]
-        found = zip(self.folds, self.smooth.folded, point.norms, self.smooth.folded_duals(point), strict=True)
-        for fold, term, norms, z in sorted(found, key=lambda entry: entry[0].batch):
-            x[fold.columns] = (norms - term.margins.bound(result.x)) / fold.coefficient
+        found = zip(self.folds, point.margins, self.smooth.folded_duals(point), strict=True)
+        for fold, margins, z in sorted(found, key=lambda entry: entry[0].batch):
+            x[fold.columns] = -margins / fold.coefficient
             duals.insert(fold.batch, z)
         linear = len(self.original.inequalities)
         return replace(result, x=x, duals=Duals(tuple(duals[:linear]), result.duals.equalities, tuple(duals[linear:])))

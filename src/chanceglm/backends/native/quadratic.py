@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtrs
+from scipy.linalg.lapack import dposv, dpotrf, dtrtrs
 from scipy.optimize import nnls
 
 from chanceglm.program import Array
@@ -29,6 +29,13 @@ def secant_update(hessian: Array, step: Array, change: Array) -> Array:
     if not 0.5 * (curvature := step @ foreseen) < step @ change < 2 * curvature:
         return hessian
     return hessian + np.outer(change, change / (step @ change)) - np.outer(foreseen, foreseen / curvature)
+
+
+def least_change(factor: Array, rows: Array, misses: Array) -> tuple[Array, Array] | None:
+    """The d of least |factor d| with rows @ d + misses = 0, and its multipliers. None if the rows are dependent."""
+    normals = dtrtrs(factor, rows.T, trans=1)[0]
+    _, multipliers, failed = dposv(normals.T @ normals, -misses)
+    return None if failed else (dtrtrs(factor, normals @ multipliers)[0], multipliers)
 
 
 def solve_quadratic(factor: Array, gradient: Array, rows: Array, slacks: Array) -> tuple[Array, Array] | None:

@@ -38,6 +38,7 @@ class Point:
     x: Array
     value: float
     etas: list[Array]
+    margins: list[Array]  # of the folded losses, and the norms in them
     norms: list[Array]
     firsts: list[Array]
     seconds: list[Array]
@@ -56,17 +57,18 @@ class Smooth:
 
     def evaluate(self, x: Array) -> Point:
         program = self.program
-        etas, norms = [loss.eta(x) for loss in program.losses], []
+        etas, margins, norms = [loss.eta(x) for loss in program.losses], [], []
         for term in self.folded:
-            margins, norm = term.margins.evaluate(x)
-            etas.append(term.offset + term.slope * margins)
+            margin, norm = term.margins.evaluate(x)
+            etas.append(term.offset + term.slope * margin)
+            margins.append(margin)
             norms.append(norm)
         value = program.constant + float((program.linear + 0.5 * program.ridge * x) @ x)
         for loss, eta in zip(self.losses, etas, strict=True):
             low, high = loss.function.domain
             inside = (low == -np.inf or eta.min() > low) and (high == np.inf or eta.max() < high)
             value += loss.total(eta) if inside else np.inf
-        return Point(x, value, etas, norms, [], [])
+        return Point(x, value, etas, margins, norms, [], [])
 
     def gradient(self, point: Point) -> Array:
         derivatives = [loss.derivatives(eta) for loss, eta in zip(self.losses, point.etas, strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrs
 
 from chanceglm.backends.native.margins import Margins
-from chanceglm.backends.native.quadratic import cholesky, solve_quadratic
+from chanceglm.backends.native.quadratic import cholesky, least_change, solve_quadratic
 from chanceglm.backends.native.smooth import Point, accumulator
 from chanceglm.program import Array, Duals, Program
 from chanceglm.program.affine import NO_COLUMNS, least
@@ -18,6 +18,7 @@ MOST_COLUMNS = 1500
 MOST_ROUNDS = 30
 FEW_COLUMNS = 80
 SHORT_STEP = 0.03
+LAST_STEP = 1.5e-3  # a Newton step this short leaves an error of about 1e-6
 
 
 @dataclass(eq=False, slots=True)
@@ -104,8 +105,8 @@ class WorkingSet:
             return None
         self.factor, rows = factor, list(self.held)
         for _ in range(MOST_ROUNDS):
-            slacks = _joined([own[0][held] for own, held in zip(here.margins, rows, strict=True)], x[:0])
-            step = self._step(here, factor, gradient, _joined(jacobians, x[None][:0]), slacks)
+            slacks, jacobian = _slacks_of(here.margins, rows), _joined(jacobians, x[None][:0])
+            step = self._step(here, factor, gradient, jacobian, slacks)
             if step is None:
                 return None
             self.held, first = list(rows), 0
@@ -121,10 +122,23 @@ class WorkingSet:
                     rows[k], jacobians[k] = np.concatenate([rows[k], broken]), np.concatenate([jacobians[k], more])
                     self.parts[k] = None
             if sum(map(len, rows)) == len(slacks):
+                if step.length < LAST_STEP and self.program.cones and not self.has_l1:
+                    self._correct(here, step, factor, jacobian)
                 break
         if step is not None and step.length > SHORT_STEP:
             self.release()
         return step
+
+    def _correct(self, here: Iterate, step: Step, factor: Array, jacobian: Array) -> None:
+        """Bend the step back onto its active cones, which it misses by about its square. That saves a further step."""
+        active = step.multipliers.nonzero()[0]
+        misses = _slacks_of(step.margins, self.held)[active]
+        if misses.min(initial=0.0) > -1e-11 or (found := least_change(factor, jacobian[active], misses)) is None:
+            return
+        if np.abs(found[0]).max() < 0.1 * np.abs(step.direction).max():
+            step.direction += found[0]
+            step.multipliers[active] = np.maximum(step.multipliers[active] + found[1], 0.0)  # `duals` are views of it
+            step.margins, step.is_partial = self._margins_after(here, here.point.x + step.direction, step.length)
 
     def balance(self, here: Iterate) -> tuple[Array, float]:
         """The pull and the complementarity that the last multipliers have here."""
@@ -204,6 +218,10 @@ class WorkingSet:
         linear, curved = len(self.program.inequalities), len(self.program.inequalities) + len(self.program.cones)
         equalities = tuple(up - down for up, down in zip(duals[curved::2], duals[curved + 1 :: 2], strict=True))
         return Duals(tuple(duals[:linear]), equalities, tuple(duals[linear:curved]))
+
+
+def _slacks_of(margins: list[tuple[Array, Array]], rows: list[Array]) -> Array:
+    return _joined([slacks[held] for (slacks, _), held in zip(margins, rows, strict=True)], np.zeros(0))
 
 
 def _joined(parts: list[Array], nothing: Array) -> Array:
