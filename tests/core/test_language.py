@@ -203,6 +203,17 @@ def test_fit_matches_pandas_and_counts_weights_as_copies(container):
     assert_allclose(x.cov, grouped.cov().to_numpy().reshape(3, 3, 3), atol=1e-12)
 
 
+@pytest.mark.parametrize("width", [3, 30])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("entries", [[(1, 1)], [(0, 2)], [(2, 0)], [(0, 2), (2, 0)]])
+def test_a_covariance_that_is_not_finite_is_refused(width, value, entries):
+    cov = np.eye(width) * np.arange(1.0, 5.0)[:, None, None]
+    for i, j in entries:
+        cov[2, i, j] = value
+    with pytest.raises(ValueError, match=rf"cov must be finite.*row 2, entry \({entries[0][0]}, {entries[0][1]}\)"):
+        cg.Normal(np.zeros(width), cov=cov)
+
+
 def test_replicates_give_the_covariance_of_their_mean():
     other = X + RNG.normal(size=X.shape) + 5
     x = cg.Normal.from_replicates([X, other])

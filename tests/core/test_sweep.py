@@ -6,8 +6,10 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.special import logit
 
 import chanceglm as cg
+from chanceglm.model.extrapolation import extrapolated
 
 ROWS, WIDTH = 70, 3
 SETTINGS = {
@@ -86,9 +88,10 @@ def test_the_level_decides_whether_an_optimum_exists():
     assert isinstance(path.failures[0][1], cg.SeparationError)
 
 
-def test_an_array_changed_in_place_is_read_again():
+@pytest.mark.parametrize("rows", [40, 400])
+def test_an_array_changed_in_place_is_read_again(rows):
     rng = np.random.default_rng(1)
-    X, y, w = rng.normal(size=(40, 2)), rng.normal(size=40), cg.Variable(2)
+    X, y, w = rng.normal(size=(rows, 2)), rng.normal(size=rows), cg.Variable(2)
 
     def with_entry(value):
         X[7, 1] = value
@@ -99,12 +102,52 @@ def test_an_array_changed_in_place_is_read_again():
         assert_allclose(solution[w], np.linalg.lstsq(X, y)[0], atol=1e-8)
 
 
+SPREADS = {
+    "std": lambda S: S,
+    "cov": lambda S: S[:, :, None] ** 2 * np.eye(S.shape[1]),
+    "factor": lambda S: S[:, :, None] * np.eye(S.shape[1]),
+}
+
+
+@pytest.mark.parametrize("kind", SPREADS)
+def test_a_spread_is_shared_until_it_changes(kind):
+    S, w = np.random.default_rng(2).uniform(0.5, 1.0, (100, 3)), cg.Variable(3)
+    spread, rows = SPREADS[kind](S), []
+
+    def with_std(value):
+        S[41, 0] = value
+        spread[...] = SPREADS[kind](S)
+        rows.append(cg.Normal(np.zeros((100, 3)), **{kind: spread}))
+        return cg.Problem(-w[0], [cg.Prob(rows[-1] @ w <= 1) >= 0.975])
+
+    path = cg.sweep(with_std, [2.0, 2.0, 4.0, 2.0])
+    assert_allclose([solution[w][0] for solution in path], 1 / (1.959963984540054 * np.array(path.values)), rtol=1e-6)
+    assert_allclose([x.cov[41, 0, 0] for x in rows], [4, 4, 16, 4])
+    assert rows[0].mean is rows[3].mean
+    assert np.shares_memory(*(x.scales if kind == "std" else x.factors for x in rows[:2]))
+    with pytest.raises(ValueError, match=f"{kind} must be finite, but is NaN at row 41"):
+        cg.sweep(with_std, [2.0, np.nan])
+
+
 def test_the_levels_share_one_compiled_design():
     first = {name: values[0] for name, values in SETTINGS.items()}
     path = cg.sweep(lambda level: declared(first | {"level": level}), [0.9, 0.91])
     one, other = (solution.problem.compile() for solution in path)
     assert one.losses[0].predictors[0].dense is other.losses[0].predictors[0].dense
     assert one.cones[0].spread.variances is other.cones[0].spread.variances
+
+
+@pytest.mark.parametrize(
+    ("knots", "scale"),
+    [
+        ([3.0, 2.0, 0.5, -1.0, -2.0], float),
+        ([0.01, 0.02, 0.04, 0.08, 0.16], np.log),
+        ([0.99, 0.98, 0.96, 0.93, 0.9], logit),
+    ],
+)
+def test_a_polynomial_path_is_predicted_exactly(knots, scale):
+    ahead, *behind = (np.array([scale(knot), 20 + 0.1 * scale(knot) ** 2]) for knot in knots)
+    assert_allclose(extrapolated(knots[1:], np.array(behind), knots[0]), ahead, rtol=1e-10)
 
 
 @pytest.mark.parametrize("values", [[1, 2, 3, 3, 3, 4], [1, 2, 1, 2, 1, 2], [1, 1 + 1e-12, 2, 3], [1, 2, np.inf, 3]])

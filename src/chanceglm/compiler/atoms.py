@@ -83,7 +83,8 @@ def direct_value(atom: Atom, values: Values) -> Array:
     argument = atom.argument.evaluate(values)
     if isinstance(atom, LossTerm):
         counted = slice(None) if atom.weights.all() else atom.weights > 0
-        eta = np.clip(argument.reshape(atom.argument.shape)[counted], *atom.family.domain)
+        eta, domain = argument.reshape(atom.argument.shape)[counted], atom.family.domain
+        eta = eta if domain == (-np.inf, np.inf) else eta.clip(*domain)
         with np.errstate(all="ignore"):
             return atom.weights[counted] @ atom.family.value(atom.y[counted], eta)
     if isinstance(atom, Norm):

@@ -18,10 +18,9 @@ from chanceglm.program import Array
 def rewrite_band(
     builder: Builder, event: Event, law: RandomRows, risks: Array, method: str | None, origin: Origin, name: str
 ) -> Rewrite:
-    quantity, mean = event.quantity, event.quantity.mean.flat()
-    offset, half_width = mean - (event.lower + event.upper).scaled(0.5), (event.upper - event.lower).scaled(0.5)
+    quantity, (offset, half_width) = event.quantity, event.band
     is_moments = isinstance(law, Moments)
-    if builder.substitution.vanishes(offset, np.abs(half_width.constant) + np.abs(mean.constant)):
+    if builder.substitution.vanishes(offset, np.abs(half_width.constant) + np.abs(quantity.mean.constant)):
         chebyshev = is_moments and method != "split"
         multipliers = risks**-0.5 if chebyshev else tail_multipliers(law, risks / 2)
         slack = rewrite_one_side(builder, quantity, half_width, multipliers, origin, name).slack

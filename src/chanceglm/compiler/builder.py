@@ -44,7 +44,7 @@ class Origin:
     slots: Array
     gain: Array
 
-    def take(self, rows: Array) -> Origin:
+    def take(self, rows: Array | slice) -> Origin:
         return Origin(self.slots[rows], self.gain[rows])
 
     def auxiliary(self, rows: Array | None = None) -> Origin:

@@ -18,16 +18,14 @@ from chanceglm.program import Array
 
 
 def rewrite_chance(builder: Builder, constraint: Chance, origin: Origin, name: str) -> Rewrite:
-    pieces: list[tuple[Array, Rewrite]] = []
+    pieces: list[tuple[Array | slice, Rewrite]] = []
     first, largest_unit = 0, np.full(len(origin.slots), np.inf)
     for event, risks in zip(constraint.events, constraint.risks, strict=True):
-        sides = np.isfinite(event.lower.constant) + 2 * np.isfinite(event.upper.constant)
-        for kind in np.flatnonzero(np.bincount(sides)[1:]) + 1:
-            rows = np.flatnonzero(sides == kind)
-            own = origin.take(first + rows)
-            pieces.append(
-                (first + rows, _rewrite_event(builder, event.take(rows), risks[rows], constraint.method, own, name))
-            )
+        for rows in event.rows_by_sides:
+            is_whole = len(rows) == event.size
+            slots, own_risks = (slice(first, first + len(rows)), risks) if is_whole else (first + rows, risks[rows])
+            rewrite = _rewrite_event(builder, event.take(rows), own_risks, constraint.method, origin.take(slots), name)
+            pieces.append((slots, rewrite))
         if not isinstance(event.quantity, Response) and any(
             part.weights.constant.any() for part in event.quantity.parts
         ):

@@ -63,8 +63,10 @@ def _magnitudes(program: Program) -> tuple[Any, ...]:
     for cone in program.cones:
         multipliers = cone.spread.factored()[1]
         sizes += multipliers.min(), multipliers.max(), np.abs(cone.bound.offset).max()
-    every = np.concatenate([sizes, program.linear, program.ridge, program.l1])
-    return every == 0, np.frexp(every)[1] >> 1, [loss.function.name for loss in program.losses]
+    terms = (program.linear, program.ridge, program.l1)
+    held = [(part != 0).nonzero()[0] for part in terms]
+    every = np.concatenate([sizes, *(part[columns] for part, columns in zip(terms, held, strict=True))])
+    return *held, every == 0, np.frexp(every)[1] >> 1, *(loss.function.name for loss in program.losses)
 
 
 def _without_rounding(cone: ConeBatch, aliased: Array) -> ConeBatch:

@@ -110,7 +110,7 @@ class Lowering:
             return compact.index[:, 0], compact.matrix if isinstance(
                 compact.matrix, np.ndarray
             ) else compact.matrix.tocsr()
-        if variable.size == 1 or (rows > 1 and block.index[0] == block.index[-1] and not np.ptp(block.index)):
+        if variable.size == 1 or block.is_one_entry:
             return block.index[:1], block.scale[:, None]
         if variable.key in self._dense_keys and rows * variable.size <= SMALL_BLOCK:
             matrix = np.zeros((rows, variable.size))
@@ -123,10 +123,12 @@ class Lowering:
     def _spread(self, batch: int, deviation: Deviation) -> Spread:
         inner, multipliers, stds = self.map(deviation.inner), deviation.multipliers, deviation.scales
         if stds is not None:
-            variances = self.memo.recall(("variances", batch), lambda: stds, lambda: np.square(stds))
+            variances = deviation.variances
+            if variances is None:
+                variances = self.memo.recall(("variances", batch), lambda: stds, lambda: np.square(stds))
             return DiagonalSpread(stds, variances, multipliers, inner)
         if deviation.factors is not None:
-            return DenseSpread(deviation.factors, multipliers, inner)
+            return DenseSpread(deviation.factors, multipliers, inner, deviation.variances)
         return StackedSpread(inner.rows // len(multipliers), inner).scaled(multipliers)
 
     def _weights(self, penalties: list[tuple[Variable, Array, Array]]) -> Array:

@@ -19,6 +19,11 @@ class Pick:
     index: Array
     scale: Array
 
+    @property
+    def is_one_entry(self) -> bool:
+        """Whether it repeats a single entry of x."""
+        return len(self.index) > 1 and self.index[0] == self.index[-1] and not np.ptp(self.index)
+
     def apply(self, x: Array) -> Array:
         return self.scale * x[self.index]
 
@@ -30,7 +35,7 @@ class Pick:
 
     def mixed(self, mix: Any) -> Block:
         """The block of mix @ entries."""
-        if isinstance(mix, np.ndarray) and len(self.index) > 1 and not np.ptp(self.index):
+        if isinstance(mix, np.ndarray) and self.is_one_entry:
             return Product((mix @ self.scale)[:, None], self.index[:1, None])
         if not is_increasing(self.index):
             compact = self.compact()

@@ -16,15 +16,13 @@ ROUNDING = 1e-8  # how far a correlation may stray from symmetric or semi-defini
 CACHED = 1 << 16  # entries
 
 
-def factor_covariances(covariances: Array, name: str) -> Array:
-    """Factors F of shape `(rows, rank, d)` with F'F = covariance, for a `(rows, d, d)` stack."""
-    variances = covariances.diagonal(axis1=1, axis2=2)
+def semidefinite_factors(covariances: Array, variances: Array, name: str) -> Array:
+    """Factors F of shape `(rows, rank, d)` with F'F = covariance, for a finite `(rows, d, d)` stack and its diagonals.
+
+    By pivoted Cholesky, on correlations so that the rank does not depend on units.
+    """
     sds = np.sqrt(np.maximum(variances, 0.0))
-    factors = _definite_factors(covariances, sds)
-    if factors is not None and (factors.diagonal(axis1=1, axis2=2) > 1e-6 * sds).all():
-        return factors
     _require_symmetric(covariances, sds, name)
-    # Singular: pivoted Cholesky, on correlations so that the rank does not depend on units.
     inverse = reciprocal(sds)
     correlations = covariances * inverse[:, :, None] * inverse[:, None, :]
     factors, largest_rank = np.zeros_like(covariances), 1
@@ -45,10 +43,13 @@ def factor_covariances(covariances: Array, name: str) -> Array:
     return factors * sds[:, None, :]
 
 
-def _definite_factors(covariances: Array, sds: Array) -> Array | None:
-    """The upper factors, if every matrix is plainly symmetric and definite. Each block is read once, into the cache."""
-    rows, width = sds.shape
-    probe = (reciprocal(sds) * np.cos(np.arange(width) ** 1.5))[:, :, None]
+@np.errstate(all="ignore")
+def definite_factors(covariances: Array, variances: Array) -> Array | None:
+    """The upper factors, if every matrix is plainly finite, symmetric and definite. Each is read from memory once."""
+    if not variances.min() > 0:
+        return None
+    (rows, width), sds = variances.shape, np.sqrt(variances)
+    probe = (np.cos(np.arange(width) ** 1.5) / sds)[:, :, None]
     factors, sides, step = np.empty_like(covariances), np.empty((2, rows, width, 1)), max(1, CACHED // width**2)
     for block in (slice(first, first + step) for first in range(0, rows, step)):
         own = factors[block]
@@ -57,7 +58,8 @@ def _definite_factors(covariances: Array, sds: Array) -> Array | None:
         np.matmul(own.mT, probe[block], out=sides[1, block])
         if not _factor_in_place(own):
             return None
-    return factors if (np.abs(sides[0] - sides[1])[:, :, 0] <= 1e-4 * ROUNDING * sds).all() else None
+    is_symmetric = np.abs(sides[0] - sides[1])[:, :, 0] <= 1e-4 * ROUNDING * sds  # false for a NaN or an infinity
+    return factors if (is_symmetric & (factors.diagonal(axis1=1, axis2=2) > 1e-6 * sds)).all() else None
 
 
 def _factor_in_place(matrices: Array) -> bool:

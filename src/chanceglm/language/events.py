@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -49,6 +50,19 @@ class Event(Statement):
     @property
     def size(self) -> int:
         return self.lower.size
+
+    @cached_property
+    def rows_by_sides(self) -> list[Array]:
+        """The rows with only a lower bound, only an upper one and both, where there are any."""
+        has_lower, has_upper = np.isfinite(self.lower.constant), np.isfinite(self.upper.constant)
+        kinds = (has_lower > has_upper, has_upper > has_lower, has_lower & has_upper)
+        return [rows for kind in kinds if len(rows := kind.nonzero()[0])]
+
+    @cached_property
+    def band(self) -> tuple[Expression, Expression]:
+        """For rows with both bounds: the quantity's mean less their centre, and half the distance between them."""
+        half_width = (self.upper - self.lower).scaled(0.5)
+        return self.quantity.mean.flat() - (self.lower + self.upper).scaled(0.5), half_width
 
     def take(self, rows: Array) -> Event:
         if len(rows) == self.size:

@@ -6,14 +6,16 @@ import math
 import operator
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from chanceglm.language.blocks import Block, Pick, Product, is_increasing
-from chanceglm.language.inputs import matrix, numbers
+from chanceglm.language.inputs import numbers
 from chanceglm.language.operand import Operand
+from chanceglm.language.reuse import lasting
 from chanceglm.program import Array
 from chanceglm.program.limits import require_memory
 
@@ -142,13 +144,13 @@ class Expression(Operand):
         return self.broadcast(shape).scaled(np.broadcast_to(factors, shape).ravel())
 
     def __rmatmul__(self, other: Any) -> Expression:
-        return self.premultiplied(matrix(other, "the matrix X in X @ w"))
+        return self.premultiplied(lasting(other, "the matrix X in X @ w"))
 
     def premultiplied(self, left: Any) -> Expression:
         """left @ self, for a checked array that nobody will change."""
         if not 0 < left.ndim <= 2 or not 0 < self.ndim <= 2 or left.shape[-1] != self.shape[0]:
             raise ValueError(f"shapes {left.shape} and {self.shape} do not fit the matrix product X @ w")
-        shape, left = left.shape[:-1] + self.shape[1:], left.reshape(-1, self.shape[0])
+        shape, left = left.shape[:-1] + self.shape[1:], left if left.ndim == 2 else left.reshape(1, -1)
         if self.ndim == 1:
             return self.mixed(left, shape)
         if isinstance(self, Variable):
@@ -164,7 +166,7 @@ class Expression(Operand):
             if other.terms:
                 return other.premultiplied(self.constant.reshape(self.shape))
             other = other.constant.reshape(other.shape)
-        right = matrix(other, "the matrix A in w @ A").T
+        right = lasting(other, "the matrix A in w @ A").T
         return self.T.premultiplied(right if isinstance(right, np.ndarray) else right.tocsr()).T
 
     def __abs__(self) -> Any:
@@ -214,7 +216,11 @@ class Variable(Expression):
 
     @property
     def terms(self) -> tuple[tuple[Variable, Block], ...]:
-        return ((self, Pick(np.arange(self.size), np.ones(self.size))),)
+        return ((self, self._identity),)
+
+    @cached_property
+    def _identity(self) -> Pick:
+        return Pick(np.arange(self.size), np.ones(self.size))
 
     def evaluate(self, values: Values) -> Array:
         return values[self.key]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,18 @@ def require(holds: Array, name: str, rule: str, values: Array, data: Any = None)
 
 def numbers(data: Any, name: str, *, infinite: bool = False, copy: bool | None = True) -> Array:
     """`data` as finite floats, copied so that later changes to it cannot reach a Problem."""
+    values = floats(data, name, copy=copy)
+    if infinite:
+        require(~np.isnan(values), name, "a number", values, data)
+    elif not math.isfinite(np.vdot(values, values)):  # one pass and no temporary, unless something is wrong or huge
+        require(np.isfinite(values), name, "finite", values, data)
+    return values
+
+
+def floats(data: Any, name: str, *, copy: bool | None) -> Array:
+    """`data` as an array of floats, whatever their values."""
+    if type(data) is float or (type(data) is np.ndarray and data.dtype.kind == "f"):
+        return np.array(data, dtype=float, order="C", copy=copy)
     if sp.issparse(data):
         data = data.toarray()
     if hasattr(data, "npartitions"):
@@ -40,17 +53,12 @@ def numbers(data: Any, name: str, *, infinite: bool = False, copy: bool | None =
         raise TypeError(f"{name} must hold real numbers, not {getattr(data, 'dtype', data)}")
     try:
         source = data.to_numpy(dtype=float, na_value=np.nan) if hasattr(data, "isna") else data
-        values = np.array(source, dtype=float, order="C", copy=copy)
+        return np.array(source, dtype=float, order="C", copy=copy)
     except (TypeError, ValueError) as error:
         kinds = data.dtypes.items() if hasattr(data, "columns") else ()
         columns = [repr(column) for column, dtype in kinds if dtype.kind not in "biuf"]
         where = f" (see column {', '.join(columns)})" if columns else ""
         raise TypeError(f"{name} must hold numbers{where}: {error}") from None
-    if infinite:
-        require(~np.isnan(values), name, "a number", values, data)
-    elif not np.isfinite(np.vdot(values, values)):  # one pass and no temporary, unless something is wrong or huge
-        require(np.isfinite(values), name, "finite", values, data)
-    return values
 
 
 def matrix(data: Any, name: str) -> Any:

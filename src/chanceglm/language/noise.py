@@ -36,10 +36,18 @@ class Deviation:
         spread = self.factors if self.scales is None else self.scales
         return spread is not None and len(spread) == 1
 
+    @property
+    def variances(self) -> Array | None:
+        """The squares of the scales, or their like for the factors, if the source has them at hand."""
+        source = self.source
+        is_whole = source is not None and self.scales is source.scales and self.factors is source.factors
+        return source.variances if source is not None and is_whole else None
+
     def at(self, inner: Array) -> Array:
         """The deviations, given the values of `inner`; a batch of values adds a last axis."""
         if self.scales is not None:
-            squares = weighted_squares(self.scales, inner * inner)
+            variances, weights = self.variances, inner * inner
+            squares = weighted_squares(self.scales, weights) if variances is None else variances @ weights
         else:
             vectors = inner if self.factors is None else self.factors.reshape(-1, len(inner)) @ inner
             vectors = vectors.reshape(1 if self.is_shared else len(self.multipliers), -1, *inner.shape[1:])
@@ -151,7 +159,7 @@ def _pooled(source: RandomRows, scales: Array | None, factors: Array | None, wei
     pooled = copy.copy(source)
     pooled.key, pooled.pooled_from = uuid.uuid4().int, source.key
     pooled.shape, pooled.mean = weights.shape, np.zeros(weights.shape)
-    pooled.scales, pooled.factors = scales, factors
+    pooled.scales, pooled.factors, pooled.variances = scales, factors, None
     return Projection(pooled, np.zeros(1, dtype=np.intp), np.ones(1), weights)
 
 
@@ -174,6 +182,8 @@ def merged(parts: tuple[Noise, ...], new: Noise) -> tuple[Noise, ...]:
 
 def independent_deviations(parts: tuple[Noise, ...]) -> list[Deviation]:
     """Standard deviations whose squares add up to the variance of the sum of the parts."""
+    if len(parts) == 1:
+        return [parts[0].deviation()]
     by_source: dict[int, list[Noise]] = {}
     for part in parts:
         by_source.setdefault(part.source.key, []).append(part)

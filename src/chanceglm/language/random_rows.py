@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from chanceglm.language.covariance import factor_covariances, group_moments
+from chanceglm.language.covariance import definite_factors, group_moments, semidefinite_factors
 from chanceglm.language.expressions import Shape
-from chanceglm.language.inputs import group_codes, matrix, numbers, require, row_weights
+from chanceglm.language.inputs import floats, group_codes, matrix, numbers, require, row_weights
 from chanceglm.language.partitions import is_partitioned, partitioned_tally
 from chanceglm.language.random_expressions import RandomOperand, RandomView
+from chanceglm.language.reuse import derived, lasting
 from chanceglm.program import Array
 
 
@@ -35,11 +36,13 @@ class RandomRows(RandomOperand):
     groups: Array | None = None
     #: The key of the random rows of which this one is a sum.
     pooled_from: int | None = None
+    #: The variances of the entries, a row for each of `scales` or `factors`, where they are at hand.
+    variances: Array | None = None
 
     def __init__(self, mean: Any, cov: Any = None, *, std: Any = None, factor: Any = None) -> None:
         if sum(spread is not None for spread in (cov, std, factor)) != 1:
             raise TypeError(f"{type(self).__name__} needs exactly one of cov=, std= and factor=")
-        centre = matrix(mean, "mean")
+        centre = lasting(mean, "mean")
         if centre.ndim > 2 or 0 in centre.shape:
             raise ValueError(f"mean must be a number, (d,) or (n, d) and not empty, but has shape {centre.shape}")
         self.key = uuid.uuid4().int
@@ -47,9 +50,9 @@ class RandomRows(RandomOperand):
         self.scales: Array | None = None
         self.factors: Array | None = None
         if std is not None:
-            self.shape, self.scales = _scales(std, centre.shape)
+            self.shape, self.scales, self.variances = _scales(std, centre.shape)
         else:
-            self.shape, self.factors = _factors(cov, factor, centre.shape)
+            self.shape, self.factors, self.variances = _factors(cov, factor, centre.shape)
         self.mean = centre if centre.shape == self.shape else np.broadcast_to(centre, self.shape)
         if isinstance(self.mean, np.ndarray):
             self.mean.setflags(write=False)
@@ -158,6 +161,9 @@ class RandomRows(RandomOperand):
         errors = errors.reshape(-1, width)
         return cls(repeats[0] + shift, cov=errors.T @ errors / ((rows - 1) * (times - 1) * times), **law)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"variances": None}
+
     def __hash__(self) -> int:
         return id(self)
 
@@ -195,9 +201,11 @@ def _shared_if_equal(spread: Array) -> Array:
     return spread[:1].copy() if alike else spread
 
 
-def _scales(std: Any, shape: Shape) -> tuple[Shape, Array]:
-    scales = numbers(std, "std")
-    require(scales >= 0, "std", "non-negative", scales, std)
+def _scales(std: Any, shape: Shape) -> tuple[Shape, Array, Array | None]:
+    scales = floats(std, "std", copy=None)
+    if (checked := derived(scales, _from_stds)) is None:
+        require(numbers(std, "std") >= 0, "std", "non-negative", scales, std)
+    assert checked is not None
     shape = shape or scales.shape[-1:]
     width = shape[-1] if shape else 1
     if scales.ndim > 2 or (scales.ndim and scales.shape[-1] not in (1, width)):
@@ -206,14 +214,23 @@ def _scales(std: Any, shape: Shape) -> tuple[Shape, Array]:
         )
     if scales.ndim == 2:
         shape = _with_rows(shape, len(scales), "std")
-    scales = np.atleast_2d(scales)
-    return shape, _shared_if_equal(np.broadcast_to(scales, (len(scales), width)))
+    if checked[0].shape[1] == width:
+        return shape, *checked
+    return shape, np.broadcast_to(checked[0], (len(checked[0]), width)), None
 
 
-def _factors(cov: Any, factor: Any, shape: Shape) -> tuple[Shape, Array]:
+def _from_stds(given: Array) -> tuple[Array, Array] | None:
+    """Our own copy and its squares, unless some entry is negative or not finite."""
+    if not 0 <= given.min(initial=0.0) <= given.max(initial=0.0) < np.inf:
+        return None
+    scales = _shared_if_equal(np.atleast_2d(given)).copy()
+    return scales, np.square(scales)
+
+
+def _factors(cov: Any, factor: Any, shape: Shape) -> tuple[Shape, Array, Array | None]:
     name, width = "cov" if factor is None else "factor", shape[-1] if shape else 1
-    given = numbers(cov, name, copy=None) if factor is None else numbers(factor, name)
-    stack = given.reshape(1, 1, 1) if given.size == 1 else given[None] if given.ndim == 2 else given
+    given = floats(cov, name, copy=None) if factor is None else numbers(factor, name, copy=None)
+    stack = _stacked(given)
     if stack.ndim != 3 or stack.shape[1] != width or (factor is None and stack.shape[2] != width) or not stack.size:
         last, rule = (width, "") if factor is None else ("k", ", with cov = factor @ factor.T")
         raise ValueError(
@@ -221,5 +238,21 @@ def _factors(cov: Any, factor: Any, shape: Shape) -> tuple[Shape, Array]:
         )
     if given.ndim == 3:
         shape = _with_rows(shape, len(stack), name)
-    stack = _shared_if_equal(stack)
-    return shape, np.ascontiguousarray(factor_covariances(stack, name) if factor is None else stack.transpose(0, 2, 1))
+    return shape, *derived(given, _from_covariances if factor is None else _from_factors)
+
+
+def _stacked(given: Array) -> Array:
+    return given.reshape(1, 1, 1) if given.size == 1 else given[None] if given.ndim == 2 else given
+
+
+def _from_covariances(given: Array) -> tuple[Array, Array | None]:
+    stack = _shared_if_equal(_stacked(given))
+    variances = stack.diagonal(axis1=1, axis2=2).copy()
+    if (factors := definite_factors(stack, variances)) is None:
+        require(np.isfinite(given), "cov", "finite", given)
+        factors = semidefinite_factors(stack, variances, "cov")
+    return factors, variances
+
+
+def _from_factors(given: Array) -> tuple[Array, Array | None]:
+    return _shared_if_equal(_stacked(given)).mT.copy(), None

@@ -17,10 +17,11 @@ from chanceglm.backends.base import Backend
 from chanceglm.backends.registry import backend_names, get_backend
 from chanceglm.errors import AccuracyWarning, SolveError
 from chanceglm.language.expressions import Values, Variable
+from chanceglm.language.reuse import sharing_data
+from chanceglm.model.extrapolation import extrapolated
 from chanceglm.model.problem import Problem
 from chanceglm.model.solution import Solution
 from chanceglm.model.solving import carried_values, solve_problem
-from chanceglm.program import Array
 from chanceglm.program.memo import Memo
 
 if TYPE_CHECKING:
@@ -68,7 +69,8 @@ def sweep(
     """Solve `make_problem(value)` for each value in turn, each from where the last solutions point."""
     path, memo = Sweep(), Memo()
     for value in values:
-        problem = make_problem(value)
+        with sharing_data(memo):
+            problem = make_problem(value)
         if not isinstance(problem, Problem):
             raise TypeError(f"make_problem must return a Problem, but for {value!r} returned {problem!r}")
         try:
@@ -87,26 +89,11 @@ def _predicted(path: Sweep, problem: Problem, value: Any) -> Values | None:
     latest = slice(None, -MOST_POINTS - 1, -1)
     history, knots = [carried_values(s, problem) for s in path[latest]], path.values[latest]
     keys = [variable.key for variable in problem.variables if all(variable.key in values for values in history)]
-    if len(history) < 2 or not keys or not all(isinstance(v, Real) and isfinite(v) for v in (*knots, value)):
+    if len(history) < 2 or not keys or not all(isinstance(v, float | Real) and isfinite(v) for v in (*knots, value)):
         return history[0] if history else None
     points = np.array([np.concatenate([values[key] for key in keys]) for values in history])
-    ahead, first = np.where(points[0] == 0, 0.0, _extrapolated(np.array(knots, dtype=float), points, float(value))), 0
+    ahead, first = np.where(points[0] == 0, 0.0, extrapolated([*map(float, knots)], points, float(value))), 0
     return {key: ahead[first : (first := first + len(history[0][key]))] for key in keys}
-
-
-def _extrapolated(knots: Array, points: Array, value: float) -> Array:
-    """Newton's series from the latest point back, cut where the values turn or crowd, or its terms stop shrinking."""
-    total, ahead, factor, last = points[0], value - knots[0], 1.0, np.inf
-    for order in range(1, len(knots)):
-        behind, spans = knots[order - 1] - knots[order], knots[:-order] - knots[order:]
-        if ahead * behind <= 0 or abs(ahead) > 2 * abs(behind) or not spans.all():
-            break
-        points = (points[:-1] - points[1:]) / spans[:, None]
-        factor *= value - knots[order - 1]
-        if not (size := abs(factor) * np.abs(points[0]).max()) < last:
-            break
-        total, last = total + factor * points[0], size
-    return total
 
 
 @cache

@@ -133,6 +133,13 @@ class AffineMap:
         return self.sparse is None and not len(self.columns)
 
     @property
+    def is_identity(self) -> bool:
+        """Whether it is x -> x[columns]."""
+        if self.sparse is not None or len(self.columns) != self.rows or np.count_nonzero(self.offset):
+            return False
+        return np.count_nonzero(self.dense) == self.rows == np.count_nonzero(self.dense.diagonal() == 1)
+
+    @property
     def matrix_parts(self) -> tuple[Any, ...]:
         """All but the offset."""
         return self.size, self.columns, self.dense, self.sparse
@@ -216,6 +223,8 @@ class AffineMap:
 
     def combined(self, matrix: Array) -> AffineMap:
         """The map x -> matrix @ self(x)."""
+        if len(matrix) > 8 * self.rows and self.is_identity:
+            return AffineMap(self.size, self.columns, matrix, None, np.zeros(len(matrix)))
         sparse = None if self.sparse is None else sp.csr_array(matrix) @ self.sparse
         return AffineMap(self.size, self.columns, matrix @ self.dense, sparse, matrix @ self.offset)
 

@@ -170,12 +170,16 @@ class DiagonalSpread(Spread):
 
 @dataclass(frozen=True, eq=False)
 class DenseSpread(Spread):
-    """Vector i is multipliers[i] * factors[i] @ inner(x); `factors` is `(rows, width, inner.rows)`."""
+    """Vector i is multipliers[i] * factors[i] @ inner(x); `factors` is `(rows, width, inner.rows)`.
+
+    `variances`, if known, are the sums of squares of each factor's columns.
+    """
 
     structure = "dense"
     factors: Array
     multipliers: Array
     inner: AffineMap
+    variances: Array | None = None
 
     @property
     def rows(self) -> int:
@@ -213,19 +217,19 @@ class DenseSpread(Spread):
         return self.inner.combined(vectors.T * scale), np.maximum(values, 0.0)
 
     def unit_row_squares(self) -> Array:
-        lengths, flat = self.inner.row_squares(), self.factors.reshape(self.rows, -1)
-        if lengths.max() <= 2 * lengths.min():
-            return np.vecdot(flat, flat) * lengths.mean()
-        return weighted_squares(flat, np.tile(lengths, self.width))
+        lengths = self.inner.row_squares()
+        if self.variances is None:
+            return weighted_squares(self.factors.reshape(self.rows, -1), np.tile(lengths, self.width))
+        return self.variances @ lengths
 
     def take(self, rows: Array | slice) -> DenseSpread:
         return DenseSpread(self.factors[rows], self.multipliers[rows], self.inner)
 
     def scaled(self, factors: Array) -> DenseSpread:
-        return DenseSpread(self.factors, self.multipliers * factors, self.inner)
+        return DenseSpread(self.factors, self.multipliers * factors, self.inner, self.variances)
 
     def remapped(self, remap: Remap) -> DenseSpread:
-        return DenseSpread(self.factors, self.multipliers, remap(self.inner))
+        return DenseSpread(self.factors, self.multipliers, remap(self.inner), self.variances)
 
     def to_map(self) -> AffineMap:
         return self.inner.combined((self.factors * self.multipliers[:, None, None]).reshape(-1, self.inner.rows))

@@ -24,6 +24,12 @@ class Memo:
             self._steps[step] = given, compute()
         return self._steps[step][1]
 
+    def own_copy(self, step: Hashable, given: T, copy: Callable[[], T]) -> T:
+        """The copy made last time, if `given` still equals it. `given` itself may change afterwards."""
+        if step not in self._steps or not _same(given, self._steps[step][0]):
+            self._steps[step] = copy(), None
+        return self._steps[step][0]
+
 
 class Forgetful(Memo):
     """For a problem on its own."""
@@ -41,9 +47,12 @@ def _same(new: Any, old: Any) -> bool:
     if type(new) is not type(old):
         return False
     if isinstance(new, np.ndarray):
-        return new.shape == old.shape and bool((new == old).all())
+        if new.shape != old.shape:
+            return False
+        return new.tobytes() == old.tobytes() if new.size < 2000 and new.dtype == old.dtype else (new == old).all()
     if isinstance(new, tuple | list):
-        return len(new) == len(old) and all(map(_same, new, old))
+        changed = (_same(one, other) for one, other in zip(new, old, strict=True) if one is not other)
+        return len(new) == len(old) and all(changed)
     if sp.issparse(new):
         return _same(*((m.shape, m.indptr, m.indices, m.data) for m in (new.tocsr(), old.tocsr())))
     return isinstance(new, int | float | str) and new == old

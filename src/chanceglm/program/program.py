@@ -83,7 +83,7 @@ class Program:
     def size(self) -> int:
         return len(self.linear)
 
-    @property
+    @cached_property
     def needs(self) -> frozenset[str]:
         """The keys of FEATURES that a backend must support. Linear rows and l1 terms are taken for granted."""
         needs = {
@@ -96,15 +96,18 @@ class Program:
     @cached_property
     def objective_unit(self) -> float:
         """About how much the objective moves when one variable moves by 1."""
-        penalties = np.max(np.abs(self.linear) + self.ridge + self.l1, initial=0.0)
-        return float(penalties + sum(loss.weights.sum() for loss in self.losses)) or 1.0
+        penalties, weight = self._slopes
+        return float(penalties.max(initial=0.0) + weight) or 1.0
 
     @cached_property
     def total_slope(self) -> float:
         """About how much the objective can move when every variable moves by 1."""
-        return float(
-            (np.abs(self.linear) + self.ridge + self.l1).sum() + sum(loss.weights.sum() for loss in self.losses)
-        )
+        penalties, weight = self._slopes
+        return float(penalties.sum() + weight)
+
+    @cached_property
+    def _slopes(self) -> tuple[Array, float]:
+        return np.abs(self.linear) + self.ridge + self.l1, sum(loss.weights.sum() for loss in self.losses)
 
     def unpenalised(self) -> Array:
         """The mask of the variables with neither a ridge nor an l1 term."""
@@ -120,14 +123,14 @@ class Program:
             *(part for rows in self.nonconvex for part in rows.maps),
         ]
 
-    def skeleton(self) -> tuple[Any, ...]:
+    def skeleton(self) -> list[Any]:
         """The matrices, the targets and which variables are penalised: what stays along a path of levels or bounds."""
-        return (
-            [rows.matrix_parts for rows in self.maps()],
-            [(len(loss.predictors), loss.y) for loss in self.losses],
-            [cone.spread.factored()[0] for cone in self.cones],
-            (len(self.inequalities), len(self.equalities), self.unpenalised()),
-        )
+        parts: list[Any] = [len(self.losses), len(self.inequalities), len(self.equalities), len(self.cones)]
+        for rows in self.maps():
+            parts += rows.matrix_parts
+        for loss in self.losses:
+            parts += len(loss.predictors), loss.y
+        return [*parts, *(cone.spread.factored()[0] for cone in self.cones), self.unpenalised()]
 
     def objective(self, x: Array) -> float:
         return float(self.penalty(x)) + sum(loss.total(loss.eta(x)) for loss in self.losses)
