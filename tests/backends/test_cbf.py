@@ -99,6 +99,22 @@ def test_file_gives_the_coefficients_of_statsmodels(ours, theirs, tmp_path):
     assert solve_file(tmp_path / "fit.cbf")[1][:2] == pytest.approx(sm.GLM(y, design, theirs).fit().params, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("declare", "optimum"),
+    [
+        (lambda w: cg.Problem(cg.sum(w) + 5, [w == 1]), 8.0),
+        (lambda w: cg.Problem(cg.sum_squares(w), [w == 2, w >= 0]), 12.0),
+        (lambda w: cg.Problem(cg.sum(w), [w == 1, w >= 2]), np.inf),
+        (lambda w: cg.Problem(0 * cg.sum(w) + 5), 5.0),
+        (lambda w: cg.Problem(cg.sum_squares(w - 1) + 2), 2.0),
+        (lambda w: cg.Problem(cg.sum(w)), -np.inf),
+    ],
+)
+def test_fixed_variables_and_no_constraints(declare, optimum, tmp_path):
+    declare(cg.Variable(3)).compile().to_cbf(tmp_path / "bare.cbf")
+    assert solve_file(tmp_path / "bare.cbf")[0] == pytest.approx(optimum, rel=1e-6)
+
+
 def test_power_cones(tmp_path):
     class PowerLoss(cg.Family):
         def value(self, y, eta):

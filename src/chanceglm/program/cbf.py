@@ -21,8 +21,11 @@ if TYPE_CHECKING:
 def write_cbf(program: Program, path: str | PathLike[str]) -> None:
     """The file's optimal value is the program's, and its first `program.size` variables are the program's."""
     x = cp.Variable(program.size)
+    problem = conic_problem(program, x)
+    if not problem.constraints and problem.objective.expr.is_affine():
+        problem = cp.Problem(problem.objective, [0 * x[0] + 1 >= 0])  # cvxpy has no SCS form without a row
     # SCS's standard form is b - A x in zero, non-negative, second-order, exponential and power cones, in that order.
-    data, _, inverse = conic_problem(program, x).get_problem_data(cp.SCS, solver_opts={"use_quad_obj": False})
+    data, _, inverse = problem.get_problem_data(cp.SCS, solver_opts={"use_quad_obj": False})
     dims, (height, width) = data["dims"], data["A"].shape
     if dims.psd:
         raise UnsupportedError("A family's cvxpy_form needs semidefinite cones, which the CBF export does not write.")
@@ -49,8 +52,7 @@ def write_cbf(program: Program, path: str | PathLike[str]) -> None:
             _write_block(file, "POWCONES", f"{len(powers)} {2 * len(powers)}", *weights)
         _write_block(file, "OBJSENSE", "MIN")
         _write_block(file, "VAR", f"{width} 1", f"F {width}")
-        if cones:
-            _write_block(file, "CON", f"{height} {len(cones)}", *cones)
+        _write_block(file, "CON", f"{height} {len(cones)}", *cones)
         _write_entries(file, "OBJACOORD", data["c"][columns])
         _write_block(file, "OBJBCOORD", float(inverse[-1]["offset"]))
         _write_entries(file, "ACOORD", -sp.csr_array(data["A"])[rows][:, columns])
