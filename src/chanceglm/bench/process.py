@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +23,7 @@ Job: TypeAlias = Callable[[Announce], dict[str, Any]]
 THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "RAYON")
 POLL_SECONDS = 0.05
 PATIENCE = 300.0  # seconds for a step that is off the clock
+MARK = "CHANCEGLM_BENCH_JOB"  # in the environment of a job's processes, by which its orphans are found
 
 
 def run_job(job: Job, *, memory_limit: float, threads: int) -> dict[str, Any]:
@@ -36,22 +37,41 @@ def run_job(job: Job, *, memory_limit: float, threads: int) -> dict[str, Any]:
         folder = Path(name)
         (folder / "job").write_bytes(cloudpickle.dumps(job))
         (folder / "events").touch()
+        environment[MARK] = name
         command = [sys.executable, "-P", "-m", "chanceglm.bench.worker", name]
         with (
             (folder / "log").open("wb") as log,
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment) as worker,
         ):
             process = psutil.Process(worker.pid)
+            seen = {process}
             try:
-                outcome = _watch(worker, process, folder, memory_limit)
+                outcome = _watch(worker, process, seen, folder, memory_limit)
             finally:
-                for member in _family(process):
-                    with suppress(psutil.Error):
-                        member.kill()
+                kill_job(process, name, seen)
     return outcome
 
 
-def _watch(worker: subprocess.Popen, process: psutil.Process, folder: Path, memory_limit: float) -> dict[str, Any]:
+def kill_job(worker: psutil.Process, mark: str, seen: Iterable[psutil.Process] = ()) -> None:
+    """Kill the worker and all that it started, even if it is dead already. The caller is spared."""
+
+    def kill(member: psutil.Process) -> None:
+        if member.pid != os.getpid():
+            with suppress(psutil.Error):
+                member.kill()
+
+    for member in (*_family(worker), *seen):
+        kill(member)
+    # A process group would also hold the orphans, but would keep the terminal's signals from the worker.
+    for other in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if other.create_time() >= worker.create_time() and other.environ().get(MARK) == mark:
+                kill(other)
+
+
+def _watch(
+    worker: subprocess.Popen, process: psutil.Process, seen: set[psutil.Process], folder: Path, memory_limit: float
+) -> dict[str, Any]:
     activity, seconds, since, peak, pending = "starting", PATIENCE, time.monotonic(), 0, b""
     with (folder / "events").open("rb") as events:
         while True:
@@ -70,7 +90,8 @@ def _watch(worker: subprocess.Popen, process: psutil.Process, folder: Path, memo
                 last = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
                 message = f"exit code {code} while {activity}" + (f": {last[:500]}" if last else "")
                 return {"status": "crashed", "message": message, "peak_memory": peak}
-            peak = max(peak, _resident(process))
+            seen.update(family := _family(process))
+            peak = max(peak, _resident(family))
             if peak > memory_limit:
                 return _over_memory(peak, memory_limit, activity)
             if time.monotonic() - since > seconds:
@@ -89,9 +110,9 @@ def _family(process: psutil.Process) -> list[psutil.Process]:
         return []
 
 
-def _resident(process: psutil.Process) -> int:
+def _resident(family: list[psutil.Process]) -> int:
     total = 0
-    for member in _family(process):
+    for member in family:
         with suppress(psutil.Error):
             total += member.memory_info().rss
     return total

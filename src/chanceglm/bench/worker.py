@@ -8,10 +8,17 @@ import threading
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from chanceglm.bench.process import MARK, kill_job
+
 
 def _leave_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)  # the parent never writes, so this returns when it is gone
-    os._exit(1)
+    try:
+        kill_job(psutil.Process(), os.environ[MARK])
+    finally:
+        os._exit(1)
 
 
 def main(folder: Path) -> None:
