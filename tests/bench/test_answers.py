@@ -133,6 +133,35 @@ def test_a_given_slack_is_not_repaired():
     assert found["violation"] == pytest.approx(0.01 * values["slack"].max(), rel=1e-4)
 
 
+def test_a_solution_is_judged_on_the_problem_of_the_case():
+    case, z = small("cones"), cg.Variable()
+    arrays, reference = case.arrays(), reference_of(case)
+    unrelated = cg.Problem(z, [z >= reference.objective]).solve()
+    assert judge(case, arrays, bench.Answer(solution=unrelated), reference, 1e-6)["status"] == "wrong"
+    relaxed = case.declare(**arrays | {"width": 2 * arrays["width"]}).solve()
+    assert judge(case, arrays, bench.Answer(solution=relaxed), reference, 1e-6)["violation"] > 0.01
+
+
+@pytest.mark.parametrize("names", [(None, None), ("v", "v"), ("w", None)])
+@pytest.mark.parametrize("family", [cg.Binomial(), cg.Hinge()])
+def test_a_solution_needs_no_distinct_names(names, family):
+    def declare(X, S, y, level):
+        u, v = (cg.Variable(2, name=name) for name in names)
+        eta = cg.Normal(X[:, :2], std=S[:, :2]) @ u + X[:, 2:] @ v
+        return cg.Problem(family.loss(y, eta, level=level) + cg.sum_squares(u) + cg.sum_squares(v))
+
+    case = replace(small("level"), declare=declare)
+    assert judged(case, CATALOGUE["native"])["status"] == "solved"
+
+
+def test_the_solution_of_another_formulation_passes():
+    case, w, b = small("hinge"), cg.Variable(4, name="w"), cg.Variable(name="b")
+    arrays = case.arrays()
+    loss = cg.Hinge().loss(arrays["y"], cg.Normal(arrays["X"], std=arrays["S"]) @ w + b, level=arrays["level"])
+    answer = bench.Answer(solution=cg.Problem(loss + 0.5 * cg.sum_squares(w)).solve())
+    assert judge(case, arrays, answer, reference_of(case), 1e-6)["status"] == "solved"
+
+
 def test_wrong_verdicts_and_weak_references():
     case = small("logistic")
     arrays, reference, right = case.arrays(), reference_of(case), bench.Answer(named_values(case))

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import warnings
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +15,7 @@ from chanceglm.bench.cases import Arrays, Case
 from chanceglm.bench.contestants import Answer
 from chanceglm.bench.records import Reference
 from chanceglm.errors import AccuracyWarning, InfeasibleError, SeparationError, SolveError, UnboundedError
+from chanceglm.language.expressions import Variable
 from chanceglm.model.problem import Problem
 from chanceglm.model.verifier import FEASIBILITY, verify
 from chanceglm.program import Array
@@ -18,6 +23,30 @@ from chanceglm.program.optimality import objective_floor
 
 VERDICTS = {InfeasibleError: "infeasible", UnboundedError: "unbounded", SeparationError: "separated"}
 REFERENCE_TRIES = (("native", 1e-9), ("native", 1e-8), ("clarabel", 1e-8), ("native", 1e-6), ("clarabel", 1e-6))
+BEST_TO_WORST = ("solved", "unjudged", "inaccurate", "failed", "wrong")
+#: What a variable keeps from one declaration to the next: its name, if it was given one, and its turn among namesakes.
+Label: TypeAlias = tuple[str | None, int]
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What is judged of an Answer. It holds no problem, so it is small, and equal answers pickle alike."""
+
+    verdict: str | None = None
+    named: dict[str, Array] = field(default_factory=dict)
+    #: From a Solution: its problem's variables, and those that compiling added.
+    labelled: dict[Label, Array] = field(default_factory=dict)
+    auxiliary: list[Array] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, answer: Answer) -> Submission:
+        if answer.verdict is not None:
+            return cls(verdict=str(answer.verdict))
+        if answer.solution is None:
+            return cls(named={name: np.asarray(value, dtype=float).ravel() for name, value in answer.values.items()})
+        values, variables = dict(answer.solution.values), _by_label(answer.solution.problem.variables)
+        labelled = {label: values.pop(variable.key) for label, variable in variables.items()}
+        return cls(labelled=labelled, auxiliary=list(values.values()))
 
 
 def verdict_of(error: SolveError) -> str | None:
@@ -41,49 +70,86 @@ def find_reference(case: Case) -> dict[str, Any]:
     return {"source": message}
 
 
-def judge(case: Case, arrays: Arrays, answer: Answer, reference: Reference, tol: float) -> dict[str, Any]:
+def badness(judged: dict[str, Any]) -> tuple[int, float]:
+    return BEST_TO_WORST.index(judged["status"]), judged.get("error", 0.0)
+
+
+def judge(case: Case, arrays: Arrays, answer: Answer | Submission, reference: Reference, tol: float) -> dict[str, Any]:
     """The fields of a Run. `error` is the least tolerance at which the verifier would pass the answer."""
+    if isinstance(answer, Answer):
+        answer = Submission.of(answer)
     if reference.verdict is None:
         return {"status": "unjudged", "message": f"no reference: {reference.source}"}
     if answer.verdict is not None or reference.verdict != "optimal":
         if answer.verdict == reference.verdict:
             return {"status": "solved", "message": answer.verdict}
         return {"status": "wrong", "message": f"answered {answer.verdict or 'a point'}, not {reference.verdict}"}
-    if answer.solution is not None:
-        compiled = answer.solution.problem.compiled
-        x = compiled.point(answer.solution.values)
-    else:
-        problem = case.declare(**arrays)
-        compiled, x = problem.compiled, _completed(problem, answer)
-    checked = verify(compiled, x, tol)
+    problem = case.declare(**arrays)
+    given = _matched(problem, answer) if answer.labelled else _named(problem, answer.named)
+    if not given:
+        return {"status": "wrong", "message": "answered with the solution of a problem in other variables"}
+    compiled = problem.compiled
+    checked = verify(compiled, _completed(problem, given), tol)
+    not_finite = {"status": "failed", "message": "the answer, its objective or its error is not finite"}
     if checked is None or not np.isfinite([checked.objective, checked.slacks.min(initial=0.0)]).all():
-        return {"status": "failed", "message": "the answer or its objective is not finite"}
+        return not_finite
     assert reference.objective is not None
     unit = max(abs(reference.objective), objective_floor(compiled.program))
     infeasibility = -float((checked.slacks / checked.units).min()) / FEASIBILITY
     error = max(abs(checked.objective - reference.objective) / unit, infeasibility)
+    if not np.isfinite(error):
+        return not_finite
     found = {"objective": checked.objective, "violation": checked.violation, "error": error}
     if reference.accuracy > tol and error <= 2 * reference.accuracy:
         return found | {"status": "unjudged", "message": f"the reference is confirmed only to {reference.accuracy:g}"}
     return found | {"status": "solved" if checked.is_feasible and error <= tol else "inaccurate"}
 
 
-def _completed(problem: Problem, answer: Answer) -> Array:
-    """The program's point with the named variables as given, and slacks and auxiliary variables at their best."""
-    compiled, variables = problem.compiled, {variable.name: variable for variable in problem.variables}
-    given = {}
-    for name, value in answer.values.items():
+def _by_label(variables: Iterable[Variable]) -> dict[Label, Variable]:
+    labelled, turns = {}, Counter[str | None]()
+    for variable in variables:
+        name = None if re.fullmatch(r"var_[0-9a-f]{4}", variable.name) else variable.name
+        labelled[name, turns[name]] = variable
+        turns[name] += 1
+    return labelled
+
+
+def _matched(problem: Problem, answer: Submission) -> dict[int, Array]:
+    """A Solution's values under this problem's keys: by label, and the rest in order if their sizes all agree."""
+    ours, theirs, given = _by_label(problem.variables), dict(answer.labelled), {}
+    for label, variable in list(ours.items()):
+        if label in theirs and theirs[label].size == variable.size:
+            given[ours.pop(label).key] = theirs.pop(label)
+    given |= _in_order({variable.key: variable.size for variable in ours.values()}, list(theirs.values()))
+    if len(given) == len(problem.variables):
+        added = {key: span.stop - span.start for key, span in problem.compiled.ranges.items() if key not in given}
+        given |= _in_order(added, answer.auxiliary)
+    return given
+
+
+def _in_order(sizes: dict[int, int], values: list[Array]) -> dict[int, Array]:
+    return dict(zip(sizes, values, strict=True)) if [value.size for value in values] == list(sizes.values()) else {}
+
+
+def _named(problem: Problem, values: dict[str, Array]) -> dict[int, Array]:
+    if not values:
+        raise ValueError("an Answer needs values or a verdict")
+    variables = {variable.name: variable for variable in problem.variables}
+    for name, value in values.items():
         if name not in variables:
             raise ValueError(f"values has {name!r}, but the variables are {', '.join(map(str, variables))}")
-        if np.size(value) != variables[name].size:
-            raise ValueError(f"values[{name!r}] must have {variables[name].size} entries, not {np.size(value)}")
-        given[variables[name].key] = np.asarray(value, dtype=float).ravel()
-    if not given:
-        raise ValueError("an Answer needs values or a verdict")
+        if value.size != variables[name].size:
+            raise ValueError(f"values[{name!r}] must have {variables[name].size} entries, not {value.size}")
+    return {variables[name].key: value for name, value in values.items()}
+
+
+def _completed(problem: Problem, given: dict[int, Array]) -> Array:
+    """The program's point with these values, and the other slacks and auxiliary variables at their best."""
+    compiled = problem.compiled
     x = compiled.point(given)
     # The verifier reads no auxiliary variable but those of a loss at a level.
     is_whole = len(given) == len(problem.variables) and not any(entry.is_implied for entry in compiled.declared)
-    if is_whole or not np.isfinite(x).all():
+    if is_whole or given.keys() >= compiled.ranges.keys() or not np.isfinite(x).all():
         return x
     from chanceglm.backends.completion import Landscape
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import gc
+import math
+import pickle
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +16,18 @@ import psutil
 
 from chanceglm.bench.cases import Arrays, Case
 from chanceglm.bench.contestants import Answer, Contestant
-from chanceglm.bench.judge import find_reference, judge, verdict_of
+from chanceglm.bench.judge import Submission, badness, find_reference, judge, verdict_of
 from chanceglm.bench.process import PATIENCE, Announce
 from chanceglm.bench.records import Reference, Settings
 from chanceglm.errors import SolveError, TimeLimitError, UnsupportedError
 
 MINIATURE_SECONDS = 1.0  # a search uses what it is given, so it gets little to warm up in
+MAKING, DECLARING = "making the arrays", "declaring the problem"
+
+
+def is_fault_of_case(message: str) -> bool:
+    """Whether `run_job` says that a process died or stalled in the case's own code."""
+    return re.match(rf"(exit code \S+|over \S+ s) while ({MAKING}|{DECLARING})", message) is not None
 
 
 def reference_job(case: Case, settings: Settings, announce: Announce) -> dict[str, Any]:
@@ -39,10 +48,12 @@ def timing_job(
     """The fields of a Run. The contestant is given `tol` and judged at `accuracy`."""
     startup = time.time() - launched if settings.cold else 0.0
     if case.miniature is not None and not settings.cold:
-        announce("warming up", max(60.0, settings.time_limit))
-        with suppress(SolveError):
-            contestant.solve(case, case.miniature(), tol=tol, time_limit=MINIATURE_SECONDS)
-    announce("making the arrays", PATIENCE)
+        announce(MAKING, PATIENCE)
+        arrays = case.miniature()
+        with _turn_of_contestant(case, announce, "warming up", max(60.0, settings.time_limit)), suppress(SolveError):
+            contestant.solve(case, arrays, tol=tol, time_limit=MINIATURE_SECONDS)
+        del arrays
+    announce(MAKING, PATIENCE)
     found: dict[str, Any] = {"base_memory": psutil.Process().memory_info().rss}
     arrays = case.arrays()
     found["input_bytes"] = sum(getattr(array, "nbytes", 0) for array in arrays.values()) or None
@@ -50,15 +61,15 @@ def timing_job(
     gc.freeze()  # so that collecting between repeats is quick, and leaves the caches warm
 
     samples: list[tuple[float, float, float]] = []
-    is_warm, wanted, answer = settings.cold, 1 if settings.cold else settings.repeats, None
+    submissions: dict[bytes, dict[str, Any]] = {}  # pickled, which copies them and merges the equal ones
+    is_warm, wanted = settings.cold, 1 if settings.cold else settings.repeats
     while len(samples) < wanted:
-        answer = None  # the last one's memory is not this one's
         gc.collect()
         is_first_call = not is_warm and case.miniature is None
         allowed = settings.time_limit + (10.0 if is_first_call else 0.0)  # for the imports
-        announce("solving", allowed)
         try:
-            answer, seconds = _timed(contestant, case, arrays, tol, settings.time_limit)
+            with _turn_of_contestant(case, announce, "solving", allowed):
+                answer, seconds = _timed(contestant, case, arrays, tol, settings.time_limit)
         except SolveError as error:
             return found | {"status": _failure(error), "message": str(error), "peak_memory": _peak_memory()}
         if seconds > allowed:
@@ -66,24 +77,59 @@ def timing_job(
         if not is_first_call and seconds > settings.once_above and not samples:
             is_warm, wanted = True, 1
         if is_warm:
-            samples.append((seconds + startup, answer.compile_time + startup, answer.verify_time))
+            compiling = min(_amount(answer.compile_time), seconds)
+            verifying = min(_amount(answer.verify_time), seconds - compiling)
+            samples.append((seconds + startup, compiling + startup, verifying))
+            submissions[pickle.dumps(Submission.of(answer))] = _remarks(answer)
         is_warm = True
+        del answer  # its memory is not the next one's
 
-    assert answer is not None
     found |= {
         "times": [total for total, _, _ in samples],
         "compile_times": [compiling for _, compiling, _ in samples],
         "solve_times": [total - compiling - verifying for total, compiling, verifying in samples],
         "verify_times": [verifying for _, _, verifying in samples],
-        "claim": answer.verdict if answer.solution is None else answer.solution.status,
-        "iterations": int(answer.iterations),
-        "message": str(answer.message),
         "peak_memory": _peak_memory(),
     }
-    announce("judging", PATIENCE)
-    if answer.solution is None and answer.verdict is None:
-        arrays = case.arrays()  # afresh, since the contestant could have changed them
-    return found | judge(case, arrays, answer, reference, accuracy)
+    judged = []
+    for pickled, remarks in submissions.items():
+        submission, arrays = pickle.loads(pickled), {}
+        if submission.verdict is None:
+            announce(MAKING, PATIENCE)
+            arrays = case.arrays()  # afresh, since the contestant could have changed them
+        announce("judging", PATIENCE)
+        judged.append(remarks | judge(case, arrays, submission, reference, accuracy))
+    return found | max(judged, key=badness)
+
+
+@contextmanager
+def _turn_of_contestant(case: Case, announce: Announce, activity: str, seconds: float) -> Iterator[None]:
+    """An exception is the contestant's only if the case can be declared and compiled without it."""
+    announce(activity, seconds)
+    try:
+        yield
+    except SolveError:
+        raise
+    except Exception:
+        announce(DECLARING, PATIENCE)
+        with suppress(SolveError):
+            case.declare(**case.arrays()).compile()
+        announce(activity, seconds)
+        raise
+
+
+def _remarks(answer: Answer) -> dict[str, Any]:
+    claim = answer.verdict if answer.solution is None else answer.solution.status
+    return {
+        "claim": None if claim is None else str(claim),
+        "iterations": int(_amount(answer.iterations)),
+        "message": str(answer.message),
+    }
+
+
+def _amount(reported: float | None) -> float:
+    """A contestant's own time or count. One that is unknown or impossible is zero."""
+    return float(reported) if reported is not None and 0 < reported < math.inf else 0.0
 
 
 def _timed(contestant: Contestant, case: Case, arrays: Arrays, tol: float, time_limit: float) -> tuple[Answer, float]:
