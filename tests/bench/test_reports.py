@@ -7,8 +7,9 @@ from html.parser import HTMLParser
 
 import pytest
 
+from chanceglm import bench
 from chanceglm.bench import Results, charts
-from chanceglm.bench.records import mend, read_records
+from chanceglm.bench.records import Reference, Run, append_record, mend, read_records
 from chanceglm.cli import main
 
 # Never edit these lines: every later release must still open them.
@@ -56,6 +57,69 @@ def test_a_cut_at_any_byte_loses_only_that_line(stored):
         assert read_records(stored) == whole[:count]
         mend(stored)
         assert stored.read_bytes() == b"".join(VERSION_1.splitlines(keepends=True)[:count])
+
+
+@pytest.mark.parametrize("ending", [b"", b"\n", b"\r\n\r\n", b"\0\0\0"])
+def test_a_cut_record_is_dropped_whatever_follows_it(stored, ending):
+    whole = read_records(stored)
+    append_record(stored, Run("é", "a", "low", "solved", error=-1.5e-9, times=[0.5], message='"}\\'))
+    content = stored.read_bytes()
+    for length in range(len(VERSION_1), len(content) - 1):
+        stored.write_bytes(content[:length] + ending)
+        assert read_records(stored) == whole
+        mend(stored)
+        assert stored.read_bytes() == VERSION_1
+
+
+@pytest.mark.parametrize(("start", "newline"), [(b"", b"\r"), (b"", b"\r\n"), (b"\xef\xbb\xbf", b"\n")])
+def test_a_file_saved_by_an_editor_opens_and_resumes(stored, start, newline):
+    whole, saved = read_records(stored), start + VERSION_1.replace(b"\n", newline)
+    stored.write_bytes(saved + VERSION_1[:50])
+    mend(stored)
+    assert stored.read_bytes() == saved
+    append_record(stored, whole[-1])
+    assert read_records(stored) == [*whole, whole[-1]]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (VERSION_1.replace(b"\n", b" "), "joined"),
+        (VERSION_1.replace(b"\n", b"")[:-30], "joined"),
+        (VERSION_1[:-30] + VERSION_1.splitlines()[-1], "joined"),
+        (VERSION_1[:-1] + b'{"for', "line 7 .* one JSON object"),
+        (VERSION_1.replace(b'"fish"', b"fish"), "line 7 .* one JSON object"),
+        (VERSION_1 + b"my note", "line 8"),
+        (VERSION_1.decode().encode("utf-16"), "UTF-8"),
+    ],
+    ids=range(7),
+)
+def test_a_mangled_file_is_refused_untouched(stored, content, cause):
+    stored.write_bytes(content)
+    with pytest.raises(ValueError, match=cause):
+        bench.run("quick", "native", output=stored, repeats=3, time_limit=9.99)
+    assert stored.read_bytes() == content
+
+
+def test_runs_with_no_case_fingerprint_are_sorted_by_their_references():
+    def run(contestant, fingerprint, status="solved"):
+        return Run("case", contestant, "medium", status, fingerprint=fingerprint)
+
+    first = [Reference("case", fingerprint="v1"), run("a", "v1"), run("b", "v1" + "b"), run("c", "v1", "missing")]
+    second = [run("d", "v12" + "d", "unsupported"), Reference("case", fingerprint="v12"), run("a", "v12")]
+    changed, changed_back = Results(first + second), Results([*first, *second, run("a", "v1")])
+    assert (changed.runs, changed.references, changed.outdated) == (second[::2], [second[1]], first[1:])
+    assert (changed_back.runs, changed_back.references) == (first[1:], first[:1])
+
+
+def test_text_that_utf8_cannot_hold_is_escaped(stored, tmp_path, capsys):
+    odd = "caf\udce9"
+    append_record(stored, Run(odd, odd, "medium", "inaccurate", error=1.0, times=[1.0]))
+    append_record(stored, Run("small", "odd", "medium", "failed", message=odd))
+    reports = [tmp_path / f"report.{suffix}" for suffix in ("csv", "md", "html")]
+    code, out, _ = command(capsys, stored, *(f"--report={path}" for path in reports))
+    assert code == 0
+    assert all(r"\udce9" in text for text in (out, *(path.read_text(encoding="utf-8") for path in reports)))
 
 
 def test_a_newer_or_damaged_file_is_refused(stored):

@@ -1,9 +1,11 @@
 """Runs in real processes: limits, crashes, users' files and resuming."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -12,7 +14,8 @@ import pytest
 import chanceglm as cg
 from chanceglm import bench
 from chanceglm.bench.catalogue import load_problem
-from chanceglm.bench.records import Reference
+from chanceglm.bench.process import run_job
+from chanceglm.bench.records import Reference, append_record
 
 PROBLEM = """
 import chanceglm as cg
@@ -144,12 +147,101 @@ def test_users_files_and_resuming(tmp_path, monkeypatch):
     assert [r.status for r in bench.Results.read(output).runs] == ["solved", "inaccurate"]
 
 
-def test_a_killed_benchmark_leaves_no_process_behind(tmp_path):
+def test_only_runs_of_one_version_of_a_case_are_compared(tmp_path):
+    output, made = tmp_path / "results.jsonl", []
+    known = [Reference("bound", fingerprint=version, verdict="optimal", objective=1.0) for version in "AB"]
+    entrants = {name: contestant(name, lambda tol: bench.Answer({"z": 1.0})) for name in ("one", "two")}
+    entrants["picky"] = contestant("picky", give_up, kinds=["slr"])
+
+    def compared(version, *names):
+        made.clear()
+        before = output.read_bytes() if output.exists() else b""
+        case = bench.Case("bound", dict, declare, fingerprint=version)
+        results = bench.run(case, map(entrants.get, names), output=output, references=known, progress=made.append)
+        assert output.read_bytes().startswith(before)
+        assert bench.Results.read(output).runs == results.runs
+        assert {one.fingerprint for one in (*results.runs, *results.references)} == {version}
+        return results.summary["contestant"].tolist()
+
+    assert compared("A", "picky", "one", "two") == ["picky", "one", "two"]
+    assert compared("B", "one") == ["one"]
+    assert (compared("A", "two"), made) == (["picky", "one", "two"], [])
+    assert compared("C", "picky") == ["picky"]
+    assert (compared("B", "one"), made) == (["one"], [])
+
+
+def test_the_worst_timed_answer_counts():
+    def in_turn(name, *points):
+        """After two calls off the clock. Every answer is the same array, overwritten."""
+        queue, z = [9.0, 9.0, *points], np.zeros(1)
+        return contestant(name, lambda tol: (z.fill(queue.pop(0)), bench.Answer({"z": z}))[-1])
+
+    entrants = [in_turn("erratic", 1.1, 1.5, 1.0), in_turn("close", 1.0, 1 + 1e-7, 1.0)]
+    erratic, close = run_on_bound(entrants, repeats=3).runs
+    assert (erratic.status, erratic.objective) == ("inaccurate", pytest.approx(1.5))
+    assert (close.status, close.error) == ("solved", pytest.approx(1e-7))
+
+
+def test_odd_fields_do_not_spoil_an_answer(tmp_path):
+    numbers = [np.nan, np.float32(1e-9), None, -1.0, np.inf, 1e9] * 2
+
+    def answer(tol):
+        number = numbers.pop()
+        return bench.Answer({"z": 1.0}, compile_time=number, verify_time=number, iterations=number)
+
+    entrants = [contestant("odd", answer), contestant("vast", lambda tol: bench.Answer({"z": -1e308}))]
+    odd, vast = run_on_bound(entrants, repeats=6, output=tmp_path / "results.jsonl").runs
+    assert odd.status == "solved"
+    assert min(odd.compile_times + odd.solve_times + odd.verify_times) >= 0
+    assert vast.status in ("failed", "inaccurate")
+
+
+@pytest.mark.parametrize("part", ["arrays", "declare"])
+def test_a_case_that_cannot_be_built_is_tried_again(part, tmp_path):
+    data, output = tmp_path / "data.txt", tmp_path / "results.jsonl"
+    case = bench.Case("bound", dict, declare)
+    build = getattr(case, part)
+    case = replace(case, **{part: lambda: (data.read_text(), build())[-1]})
+    options = {"references": [Reference("bound", verdict="optimal", objective=1.0)], "output": output, "repeats": 1}
+    results = bench.run(case, "native", **options)
+    (run,) = results.runs
+    assert (run.status, "data.txt" in run.message, results.summary["entered"][0]) == ("unjudged", True, 0)
+    if part == "arrays":  # as stored files may have it
+        append_record(output, replace(run, status="crashed", message="exit code 1 while making the arrays: OSError"))
+    data.touch()
+    assert bench.run(case, "native", **options).runs[0].status == "solved"
+
+
+def has_ended(pid):
+    def is_alive():
+        try:
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return any(time.sleep(0.05) or not is_alive() for _ in range(400))
+
+
+def test_a_crash_leaves_no_process_behind(tmp_path):
+    sleeper = [sys.executable, "-c", "import time; time.sleep(60)"]
+
+    def job(announce):
+        (tmp_path / "pid").write_text(str(subprocess.Popen(sleeper).pid))
+        os._exit(3)
+
+    assert run_job(job, memory_limit=1e9, threads=1)["status"] == "crashed"
+    assert has_ended(int((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, *[signal.SIGINT] * (os.name == "posix")])
+def test_a_killed_benchmark_leaves_no_process_behind(ending, tmp_path):
     script = f"""
-import os, pathlib, time
+import os, pathlib, signal, subprocess, sys, time
 from chanceglm.bench.process import run_job
+signal.signal(signal.SIGINT, signal.default_int_handler)
 def job(announce):
-    pathlib.Path({str(tmp_path)!r}, f"{{os.getpid()}}.pid").touch()
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+    pathlib.Path({str(tmp_path)!r}, f"{{os.getpid()}} {{child.pid}}.pid").touch()
     time.sleep(100)
 run_job(job, memory_limit=1e9, threads=1)
 """
@@ -157,16 +249,8 @@ run_job(job, memory_limit=1e9, threads=1)
         while not (started := list(tmp_path.glob("*.pid"))):
             assert parent.poll() is None
             time.sleep(0.05)
-        worker = psutil.Process(int(started[0].stem))
-        parent.kill()
-
-    def is_alive():
-        try:
-            return worker.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    assert any(time.sleep(0.05) or not is_alive() for _ in range(400))
+        parent.send_signal(ending)
+    assert all(has_ended(int(pid)) for pid in started[0].stem.split())
 
 
 def test_problems_by_name_and_an_infeasible_one():

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import statistics
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -95,6 +96,8 @@ class Run:
     base_memory: int | None = None
     input_bytes: int | None = None
     message: str = ""
+    #: The case's own part of `fingerprint`, which goes on with the contestant's. A stored run may lack it.
+    case_fingerprint: str | None = None
 
     @property
     def is_solved(self) -> bool:
@@ -120,11 +123,8 @@ TYPES: dict[str, type[Record]] = {"session": Session, "reference": Reference, "r
 
 def read_records(path: Path) -> list[Record]:
     """Every whole line. A last line that a kill cut short is left out."""
-    *lines, tail = path.read_bytes().split(b"\n")
-    records = [_parsed(line, f"line {k} of {path}") for k, line in enumerate(lines, 1) if line.strip()]
-    if not records and not (OPENING.startswith(tail) or tail.startswith(OPENING)):
-        raise ValueError(f"{path} is not a file of benchmark results")
-    return [*records, _parsed(tail, f"the last line of {path}")] if _is_whole(tail) else records
+    lines = _whole_lines(path.read_bytes())
+    return [_parsed(line, f"line {k} of {path}") for k, line in enumerate(lines, 1) if line.strip()]
 
 
 def append_record(path: Path, record: Record) -> None:
@@ -137,32 +137,47 @@ def append_record(path: Path, record: Record) -> None:
 
 
 def mend(path: Path) -> None:
-    """Make a file of results end with a whole line."""
+    """Make a file that `read_records` accepts end with a whole line."""
     with path.open("r+b") as file:
-        content = file.read()
-        tail = content.rpartition(b"\n")[2]
-        if _is_whole(tail):
+        kept = b"".join(_whole_lines(file.read()))
+        file.seek(file.truncate(len(kept)))
+        if kept and not kept.endswith((b"\n", b"\r")):
             file.write(b"\n")
-        else:
-            file.truncate(len(content) - len(tail))
 
 
-def _is_whole(line: bytes) -> bool:
-    try:
-        json.loads(line)
-    except ValueError:
+def _whole_lines(content: bytes) -> list[bytes]:
+    lines = content.rstrip(b"\0").splitlines(keepends=True)  # a power cut can leave zeros at the end
+    while lines and not lines[-1].strip():
+        lines.pop()
+    return lines[:-1] if lines and _is_cut_off(lines[-1].strip()) else lines
+
+
+def _is_cut_off(line: bytes) -> bool:
+    """Whether it is the beginning of one record, with no fault before its last token."""
+    if not (line.startswith(OPENING) or OPENING.startswith(line)):
         return False
-    return True
+    try:
+        json.loads(line.decode(errors="replace"))
+    except json.JSONDecodeError as error:
+        is_in_last_token = re.fullmatch(r"[\w\\.+-]*", error.doc[error.pos :]) is not None
+        return error.msg.startswith("Unterminated string") or (is_in_last_token and error.msg != "Extra data")
+    return False
 
 
 def _parsed(line: bytes, place: str) -> Record:
     try:
-        content = json.loads(line)
+        content = json.loads(line.decode("utf-8-sig"))
+    except ValueError as error:
+        cause = f"it is not one JSON object in UTF-8 ({error})"
+        if line.count(f'"{FORMAT}"'.encode()) > 1:
+            cause = "it has several records joined; put each on a line of its own"
+        raise ValueError(f"{place} is not a benchmark record: {cause}") from None
+    try:
         kind, is_ours = TYPES.get(content["type"]), content["format"] == FORMAT
         is_newer = content["version"] > VERSION
         if is_ours and kind and not is_newer:
             return kind(**{f.name: content[f.name] for f in fields(kind) if f.name in content})
-    except (ValueError, KeyError, TypeError):
+    except (KeyError, TypeError):
         is_ours = is_newer = False
     if is_ours and is_newer:
         raise ValueError(f"{place} has version {content['version']}, and this release reads up to {VERSION}; upgrade")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,17 +25,41 @@ def shifted_geometric_mean(times: Iterable[float], shift: float = SHIFT) -> floa
     return math.exp(sum(logs) / len(logs)) - shift if logs else math.nan
 
 
+def _case_versions(records: list[Reference | Run]) -> list[str | None]:
+    """The fingerprint of each record's case, or None where the records do not tell it."""
+    stated = [r.case_fingerprint if isinstance(r, Run) else r.fingerprint for r in records]
+    known = defaultdict(set)
+    for record, version in zip(records, stated, strict=True):
+        if version is not None:
+            known[record.case, record.seed].add(version)
+    return [
+        max(filter(r.fingerprint.startswith, known[r.case, r.seed]), key=len, default=None) if own is None else own
+        for r, own in zip(records, stated, strict=True)
+    ]
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
 class Results:
     """The `runs`, with the `references` that judged them and the `sessions` that made them.
 
-    Where a run was made again, the later one counts.
+    Where a run was made again, the later one counts. Of a case that changed, only the version in its last record
+    counts: `fingerprints` has it by name and seed, and `outdated` has the runs of the other versions.
     """
 
     def __init__(self, records: Iterable[Record]) -> None:
         kept = list(records)
         self.sessions = [record for record in kept if isinstance(record, Session)]
-        self.references = list({(r.case, r.seed): r for r in kept if isinstance(r, Reference)}.values())
-        self.runs = list({(r.case, r.seed, r.contestant, r.accuracy): r for r in kept if isinstance(r, Run)}.values())
+        of_cases = [record for record in kept if not isinstance(record, Session)]
+        versioned = list(zip(of_cases, _case_versions(of_cases), strict=True))
+        self.fingerprints = {(r.case, r.seed): version for r, version in versioned}
+        current = [r for r, version in versioned if version == self.fingerprints[r.case, r.seed]]
+        self.outdated = [r for r, v in versioned if isinstance(r, Run) and v != self.fingerprints[r.case, r.seed]]
+        self.references = list({(r.case, r.seed): r for r in current if isinstance(r, Reference)}.values())
+        runs = {(r.case, r.seed, r.contestant, r.accuracy): r for r in current if isinstance(r, Run)}
+        self.runs = list(runs.values())
 
     @classmethod
     def read(cls, path: str | Path) -> Results:
@@ -61,11 +86,11 @@ class Results:
 
         rows = [
             (
-                *(r.case, r.seed, r.contestant, r.accuracy, r.status),
+                *(_encodable(r.case), r.seed, _encodable(r.contestant), r.accuracy, r.status),
                 *(r.time, min(r.times, default=None), max(r.times, default=None), len(r.times)),
                 *map(median, (r.compile_times, r.solve_times, r.verify_times)),
                 r.peak_memory and r.peak_memory / 1e6,
-                *(r.objective, r.violation, r.error, r.iterations, r.message),
+                *(r.objective, r.violation, r.error, r.iterations, _encodable(r.message)),
             )
             for r in self.runs
         ]
@@ -91,7 +116,7 @@ class Results:
                 floor = shifted_geometric_mean(best.get((run.case, run.seed), self.time_limit) for run in entered)
                 solved = sum(run.is_solved for run in own)
                 if own:
-                    rows.append((accuracy, name, solved, len(entered), len(own), mean, mean / floor))
+                    rows.append((accuracy, _encodable(name), solved, len(entered), len(own), mean, mean / floor))
         columns = ["accuracy", "contestant", "solved", "entered", "cases", "mean_time", "relative"]
         return pd.DataFrame(rows, columns=columns)
 
@@ -109,7 +134,7 @@ class Results:
         """A report in the format of the suffix: .csv, .md or .html."""
         from chanceglm.bench.reports import writer_for
 
-        Path(path).write_text(writer_for(path)(self), encoding="utf-8")
+        Path(path).write_text(writer_for(path)(self), encoding="utf-8", errors="backslashreplace")
 
     def _runs_of(self, contestant: str, accuracy: str) -> list[Run]:
         return [run for run in self.runs if run.contestant == contestant and run.accuracy == accuracy]

@@ -13,7 +13,7 @@ from chanceglm.bench.cases import Case
 from chanceglm.bench.catalogue import find_cases, find_contestants
 from chanceglm.bench.contestants import Contestant
 from chanceglm.bench.environment import describe_session
-from chanceglm.bench.measure import reference_job, timing_job
+from chanceglm.bench.measure import is_fault_of_case, reference_job, timing_job
 from chanceglm.bench.process import run_job
 from chanceglm.bench.records import ACCURACIES, Record, Reference, Run, Settings, append_record, mend, read_records
 from chanceglm.bench.results import Results
@@ -46,7 +46,6 @@ def run(
     known = {
         (r.case, r.seed, r.fingerprint): r for r in (*references, *records) if isinstance(r, Reference) and r.verdict
     }
-    done = {(r.case, r.seed, r.contestant, r.accuracy): r for r in records if isinstance(r, Run)}
     unsaved: list[Record] = [describe_session(chosen, (name for entrant in entrants for name in entrant.packages))]
 
     def save(record: Record) -> None:
@@ -64,15 +63,28 @@ def run(
             save(known[key])
         return known[key]
 
+    def runs_to_keep(case: Case) -> dict[tuple[str, str], Run]:
+        own = [r for r in records if isinstance(r, Reference | Run) and (r.case, r.seed) == (case.name, case.seed)]
+        if Results(own).fingerprints.get((case.name, case.seed)) != case.fingerprint:
+            reference = known.get((case.name, case.seed, case.fingerprint))
+            if reference is None or reference not in own:
+                return {}
+            save(reference)  # the case has changed back, and this line makes its runs count again
+            own.append(reference)
+        runs = [r for r in Results(own).runs if r.status not in ("missing", "unjudged")]
+        return {(r.contestant, r.accuracy): r for r in runs if not is_fault_of_case(r.message)}
+
     for case in problems:
+        done = runs_to_keep(case)
         for entrant in entrants:
             fingerprint = case.fingerprint + entrant.fingerprint
             for level in levels:
-                earlier = done.get((case.name, case.seed, entrant.name, level))
-                if earlier and earlier.fingerprint == fingerprint and earlier.status not in ("missing", "unjudged"):
+                earlier = done.get((entrant.name, level))
+                if earlier and earlier.fingerprint == fingerprint:
                     continue
                 found = _refusal(case, entrant) or _measured(case, entrant, reference_of(case), chosen, level)
-                found |= {"seed": case.seed, "series": case.series, "size": case.size, "fingerprint": fingerprint}
+                found |= {"seed": case.seed, "series": case.series, "size": case.size}
+                found |= {"fingerprint": fingerprint, "case_fingerprint": case.fingerprint}
                 save(result := Run(case.name, entrant.name, level, **found))
                 if progress is not None:
                     progress(result)
@@ -131,4 +143,6 @@ def _measured(
         found = run_job(job, memory_limit=settings.memory_limit, threads=settings.threads)
         if found["status"] != "inaccurate":
             break
+    if is_fault_of_case(found["message"]):
+        found = {"status": "unjudged", "message": f"the case could not be built: {found['message']}"}
     return found | {"tol": tol}

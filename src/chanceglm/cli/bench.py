@@ -79,6 +79,8 @@ def bench(
             raise
     for path in report or ():
         results.write(path)
+    if changed := dict.fromkeys(one.case for one in results.outdated):
+        output.note(f"Runs of another version of {', '.join(changed)} are left out, and stay in {results_file}.")
     unsolved = [f"{one.contestant} on {one.case} ({one.status})" for one in results.runs if one.is_failure]
     if not as_json:
         _print_results(results)
