@@ -58,6 +58,24 @@ def weighted_gram(left: Any, weights: Array, right: Any = None) -> Array:
     return total
 
 
+def _add_sparse_gram(total: Array, left: sp.csr_array, weights: Array, right: sp.csr_array) -> None:
+    lengths = np.diff(left.indptr)
+    if left is right and lengths.max() <= 1:
+        total[np.diag_indices(len(total))] += np.bincount(left.indices, weights[lengths > 0] * left.data**2, len(total))
+        return
+    product = (scale_sparse_rows(left, weights).T @ right).tocoo()
+    total[product.coords] += product.data
+
+
+def _grid(rows: Array | None, columns: Array | None) -> tuple[Any, Any]:
+    """The index of a block, for sorted positions or None for all. Runs become slices, which are far quicker."""
+    down, across = (
+        slice(None) if own is None else slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own
+        for own in (rows, columns)
+    )
+    return down[:, None] if isinstance(down, np.ndarray) and isinstance(across, np.ndarray) else down, across
+
+
 def entry_rows(matrix: sp.csr_array) -> Array:
     """The row of each stored entry."""
     return np.arange(matrix.shape[0]).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
@@ -185,13 +203,15 @@ class AffineMap:
         if self.is_full and other.is_full:
             total += weighted_gram(self.dense, weights, other.dense)
             return
-        for left_columns, left in self._blocks():
-            for right_columns, right in other._blocks():
-                total[left_columns[:, None], right_columns] += weighted_gram(left, weights, right)
-
-    def _blocks(self) -> list[tuple[Array, Any]]:
-        blocks: list[tuple[Array, Any]] = [(self.columns, self.dense)] if len(self.columns) else []
-        return blocks if self.sparse is None else [*blocks, (np.arange(self.size), self.sparse)]
+        if len(self.columns) and len(other.columns):
+            total[_grid(self.columns, other.columns)] += weighted_gram(self.dense, weights, other.dense)
+        if self.sparse is not None:
+            if len(other.columns):
+                total[_grid(None, other.columns)] += weighted_gram(self.sparse, weights, other.dense)
+            if other.sparse is not None:
+                _add_sparse_gram(total, self.sparse, weights, other.sparse)
+        if other.sparse is not None and len(self.columns):
+            total[_grid(self.columns, None)] += weighted_gram(self.dense, weights, other.sparse)
 
     def take(self, rows: Array | slice) -> AffineMap:
         sparse = None if self.sparse is None else self.sparse[rows]

@@ -64,8 +64,7 @@ def _interior_attempts(
     program: Program, tol: float, deadline: float, guess: tuple[Array, float] | None = None, *, cones_as_rows: bool
 ) -> Iterator[Result]:
     """`guess` is a point, with the size of the slacks for the attempt with cones as rows."""
-    lifted = without_knees(program)
-    smooth = lifted.without_l1()
+    smooth = without_knees(program)
     layout = Layout(smooth, iterate=True)
     x = starting_point(smooth, layout) if guess is None else np.pad(guess[0], (0, smooth.size - len(guess[0])))
     if x is None:
@@ -73,14 +72,17 @@ def _interior_attempts(
         return
 
     def attempt(layout: Layout, slack: float, *, as_rows: bool = False) -> Result:
-        return _truncated(interior.solve(smooth, layout, x, tol, deadline, cones_as_rows=as_rows, slack=slack), program)
+        result = interior.solve(smooth, layout, x, tol, deadline, cones_as_rows=as_rows, slack=slack, aim=aim)
+        return result if result.x is None else replace(result, x=result.x[: program.size])
 
-    usual = 1.0 if lifted is program else max(1.0, float(np.abs(x[program.size : lifted.size]).mean()))
+    usual, aim = 1.0, interior.AIM
+    if smooth is not program:  # the slope of a row near its knee is right only to about the root of the gap
+        usual, aim = max(1.0, float(np.abs(x[program.size :]).mean())), 1e-3 * aim
     if cones_as_rows:
         yield attempt(layout, usual if guess is None else guess[1], as_rows=True)
     yield attempt(layout, usual)
     is_small = smooth.size <= MOST_DENSE_RETRY
-    if is_small and lifted is program and len(layout.local) and (layout.is_delicate or layout.unformed):
+    if is_small and smooth is program and len(layout.local) and (layout.is_delicate or layout.unformed):
         layout = Layout(smooth, eliminate=False)
         yield attempt(layout, usual)
     # Steps jam if the answer is much larger than the start foresaw.
@@ -109,11 +111,3 @@ def _is_no_worse(program: Program, new: Result, old: Result) -> bool:
         return max([1e-9, *(-slacks.min() for slacks in program.slacks(x))]), program.objective(x)
 
     return rank(new.x) <= rank(old.x)
-
-
-def _truncated(result: Result, program: Program) -> Result:
-    """Without what `without_knees` and `without_l1` appended."""
-    if result.x is None or result.duals is None:
-        return result
-    duals = replace(result.duals, inequalities=result.duals.inequalities[: len(program.inequalities)])
-    return replace(result, x=result.x[: program.size], duals=duals)

@@ -17,11 +17,27 @@ def _dot(left: Array, right: Array) -> Array:
     return np.einsum("ij,ij->i", left, right)
 
 
-class RowBarrier:
-    """Linear rows; or cones taken as smooth rows, which is cheaper but fails at an apex."""
+class Orthant:
+    """Slacks and duals that are each kept positive."""
 
+    s: Array
+    z: Array
     ds: Array
     dz: Array
+
+    def inverse_step(self) -> float:
+        """The inverse of the longest length that stays inside."""
+        return -float(min((self.ds / self.s).min(), (self.dz / self.z).min()))
+
+    def gap_after(self, length: float) -> float:
+        return float(np.vdot(self.s + length * self.ds, self.z + length * self.dz))
+
+    def advance(self, length: float) -> None:
+        self.s, self.z = self.s + length * self.ds, self.z + length * self.dz
+
+
+class RowBarrier(Orthant):
+    """Linear rows; or cones taken as smooth rows, which is cheaper but fails at an apex."""
 
     def __init__(self, margins: Margins, x: Array, mu: Array | float, least_slack: float) -> None:
         self.margins = margins
@@ -51,19 +67,54 @@ class RowBarrier:
         return self.jacobian.adjoint(self.target - self.weights * self.residual)
 
     def follow(self, dx: Array) -> float:
-        """Sets the steps that go with dx; gives the inverse of the longest length that stays inside."""
+        """Sets the steps that go with dx; gives `inverse_step`."""
         self.ds = self.jacobian.linear(dx) + self.residual
         self.dz = self.target - self.z - self.weights * self.ds
-        return -float(min((self.ds / self.s).min(), (self.dz / self.z).min()))
-
-    def gap_after(self, length: float) -> float:
-        return float((self.s + length * self.ds) @ (self.z + length * self.dz))
-
-    def advance(self, length: float) -> None:
-        self.s, self.z = self.s + length * self.ds, self.z + length * self.dz
+        return self.inverse_step()
 
     def dual_vectors(self) -> Array:
         return self.margins.dual_vectors(self.x, self.norms, self.z)
+
+
+class L1Barrier(Orthant):
+    """The term cost'|x| as cost'(p + q) with x = p - q. Eliminating p and q leaves only a diagonal in x.
+
+    Row 0 of `s` is p and row 1 is q. Their duals are cost - y and cost + y, where y is the subgradient.
+    """
+
+    SIGNS = np.array([[1.0], [-1.0]])
+
+    def __init__(self, l1: Array, x: Array, mu: Array | float) -> None:
+        self.size, self.columns = len(x), np.flatnonzero(l1)
+        width, own = mu / l1[self.columns], x[self.columns]
+        # On the central path: mu / p + mu / q = 2 cost.
+        least = (width + width**2 / (np.hypot(width, own) + np.abs(own))) / 2
+        self.s = least + np.maximum(self.SIGNS * own, 0.0)
+        self.z = mu / self.s
+
+    def _spread_out(self, values: Array) -> Array:
+        whole = np.zeros(self.size)
+        whole[self.columns] = values
+        return whole
+
+    def measure(self, x: Array) -> tuple[Array, float]:
+        self.own, self.y = x[self.columns], (self.z[1] - self.z[0]) / 2
+        return self._spread_out(-self.y), float(np.vdot(self.s, self.z))
+
+    def add_to(self, system: NewtonSystem) -> None:
+        self.weights = 1 / (self.s / self.z).sum(axis=0)
+        system.add_diagonal(self._spread_out(self.weights))
+
+    def aim(self, mu: Array | float, correction: float, share: float) -> Array:
+        """z (s + ds) + s dz = target gives dy = weights * (dx + shift)."""
+        self.target = mu - correction * self.ds * self.dz if np.any(mu) else np.zeros(self.s.shape)
+        self.shift = self.own + self.target[1] / self.z[1] - self.target[0] / self.z[0]
+        return self._spread_out(-self.y - self.weights * self.shift)
+
+    def follow(self, dx: Array) -> float:
+        self.dz = -self.SIGNS * (self.weights * (dx[self.columns] + self.shift))
+        self.ds = (self.target - self.s * self.dz) / self.z - self.s
+        return self.inverse_step()
 
 
 class ConeBarrier:

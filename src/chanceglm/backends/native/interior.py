@@ -8,7 +8,8 @@ import numpy as np
 
 from chanceglm.backends.base import Result, Status
 from chanceglm.backends.batches import split_by_batch
-from chanceglm.backends.native.barriers import ConeBarrier, RowBarrier
+from chanceglm.backends.native.barriers import ConeBarrier, L1Barrier, RowBarrier
+from chanceglm.backends.native.equalities import independent_rows
 from chanceglm.backends.native.layout import Layout
 from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.newton import NewtonSystem
@@ -33,14 +34,23 @@ def solve(
     *,
     cones_as_rows: bool = False,
     slack: float = 1.0,
+    aim: float = AIM,
 ) -> Result:
-    """Minimise a program that has no l1 term, from a point inside its losses' domain and slacks of at least `slack`."""
+    """Minimise from a point inside the losses' domain and slacks of at least `slack`, to a gap of `aim` * `tol`."""
     smooth, floor, radius = Smooth(program), objective_floor(program), tightest_radius(program)
     point = smooth.evaluate(x)
     gradient = smooth.gradient(point)
     weights, count = _path_weights(program)
-    barriers = _initial_barriers(program, point, weights, count, slack, cones_as_rows=cones_as_rows)
+    mu = _initial_mu(program, point, count) * slack
+    constraints = [
+        RowBarrier(batch, x, weight * mu, slack)
+        if batch.spread is None or (cones_as_rows and batch.spread.width > NARROW)
+        else ConeBarrier(ConeBatch(batch.bound, batch.spread), x, weight * mu, slack)
+        for batch, weight in zip(Margins.of(program), weights, strict=False)
+    ]
+    barriers = [*constraints, L1Barrier(program.l1, x, weights[-1] * mu)] if program.l1.any() else constraints
     y = np.zeros(sum(rows.rows for rows in program.equalities))
+    equalities, kept = independent_rows(program.equalities)
     best, best_error, status, progress = Result("failed"), np.inf, "failed", Progress()
     method = "interior point, cones as smooth rows" if cones_as_rows and program.cones else "interior point"
     iterations, length, best_gap = 0, 1.0, np.inf
@@ -50,15 +60,17 @@ def solve(
         for barrier in barriers:
             pull, product = barrier.measure(x)
             residual -= pull
-            gap, unpaid = gap + product, unpaid + barrier.z @ np.abs(barrier.residual)
-            violation = max(violation, barrier.violation())
+            gap += product
+        for own in constraints:
+            unpaid, violation = unpaid + own.z @ np.abs(own.residual), max(violation, own.violation())
         misses = np.concatenate([x[:0], *(rows(x) for rows in program.equalities)])
         for rows, duals in zip(program.equalities, equality_duals, strict=True):
             residual -= rows.adjoint(duals)
         violation, unpaid = max(violation, np.abs(misses).max(initial=0.0)), unpaid + np.abs(y) @ np.abs(misses)
         # Each error is in units of what the verifier allows.
-        allowed, distance = tol * max(abs(point.value), floor), span(program, point.value, point.firsts + point.seconds)
-        stray, aimed = float(np.abs(residual) @ reach(x, distance)), AIM * allowed
+        value = point.value + (float(program.l1 @ np.abs(x)) if barriers is not constraints else 0.0)
+        allowed, distance = tol * max(abs(value), floor), span(program, value, point.firsts + point.seconds)
+        stray, aimed = float(np.abs(residual) @ reach(x, distance)), aim * allowed
         if distance > 10:  # what outliers add to the objective is no reason to place the other rows less well
             aimed *= min(1.0, 10 * max(float(np.median(np.abs(x))), 1.0) / distance)
         infeasibility = violation / (0.03 * tol * min(point_size(x), radius))
@@ -66,7 +78,7 @@ def solve(
         if not np.isfinite(error):
             break
         if error < best_error or (error < 0.1 and gap + unpaid < best_gap):
-            best = Result("failed", x, _duals(program, barriers, equality_duals), method=method)
+            best = Result("failed", x, _duals(program, constraints, equality_duals), method=method)
             best_error, best_gap = error, gap + unpaid
         if gap + unpaid <= aimed and infeasibility <= 10 * AIM and stray <= 0.1 * allowed:
             break
@@ -78,7 +90,7 @@ def solve(
             break
 
         system = NewtonSystem(
-            layout, program.equalities, 0.02 * max(allowed, gap or stray) / float(np.linalg.norm(reach(x, distance)))
+            layout, equalities, 0.02 * max(allowed, gap or stray) / float(np.linalg.norm(reach(x, distance)))
         )
         system.add_diagonal(program.ridge)
         for loss, second in zip(program.losses, point.seconds, strict=True):
@@ -91,7 +103,7 @@ def solve(
         for is_corrector in (False, True) if count else (True,):
             aims = (b.aim(target * weight, correction, share) for b, weight in zip(barriers, weights, strict=True))
             right = sum(aims, -gradient)
-            dx, next_y = system.solve(right, -misses)
+            dx, next_y = system.solve(right, -misses[kept])
             inverse = max([1e-30, *(barrier.follow(dx) for barrier in barriers)])
             if not is_corrector:
                 length = min(1.0, 1 / inverse)
@@ -101,11 +113,13 @@ def solve(
                 # Residuals that fell faster than the gap would drive the duals up where there is no interior.
                 share = 1 - min(centring, 0.9)
         del system
-        moved = _damped_step(smooth, point, gradient, dx, min(1.0, TO_BOUNDARY / inverse), dx @ right - next_y @ misses)
+        curvature = dx @ right - next_y @ misses[kept]
+        moved = _damped_step(smooth, point, gradient, dx, min(1.0, TO_BOUNDARY / inverse), curvature)
         if moved is None:
             break
         (point, length), iterations = moved, iterations + 1
-        gradient, y = smooth.gradient(point), y + length * (next_y - y)
+        gradient, y = smooth.gradient(point), (1 - length) * y
+        y[kept] += length * next_y
         for barrier in barriers:
             barrier.advance(length)
     outcome: Status = "optimal" if best_error < 1 else "time_limit" if status == "time_limit" else "failed"
@@ -130,37 +144,33 @@ class Progress:
 
 
 def _path_weights(program: Program) -> tuple[list[Array | float], float]:
-    """Each row's s z on the central path as a multiple of mu, and their sum over all rows.
+    """Each row's s z on the central path as a multiple of mu, and their sum over all rows. An l1 term comes last.
 
     A short batch may have to hold against the pull of a long one, and steps jam unless it keeps a share of the gap.
     So do rows whose own variables cost far more than the others'.
     """
-    batches, weights = Margins.of(program), list[Array | float]()
-    for batch in batches:
-        weights.append(max(1.0, LEAST_SHARE * sum(b.rows for b in batches) / (batch.rows * len(batches))))
-        if batch.bound.sparse is not None and program.linear.any():
-            costs = abs(batch.bound.sparse) @ np.abs(program.linear)
-            if costs.max() > 10 * costs.mean() and costs.all():
-                weights[-1] = weights[-1] * np.maximum(costs / costs.mean(), 1.0)
-    return weights, sum(float(np.mean(w)) * batch.rows for w, batch in zip(weights, batches, strict=True))
+    batches: list[tuple[int, Array | None]] = []
+    for batch in Margins.of(program):
+        own = batch.bound.sparse if program.linear.any() else None
+        batches.append((batch.rows, None if own is None else abs(own) @ np.abs(program.linear)))
+    if len(l1 := program.l1[program.l1 > 0]):
+        batches.append((2 * len(l1), l1))
+    weights, total = list[Array | float](), sum(rows for rows, _ in batches)
+    for rows, costs in batches:
+        weights.append(max(1.0, LEAST_SHARE * total / (rows * len(batches))))
+        if costs is not None and costs.max() > 10 * costs.mean() and costs.all():
+            weights[-1] = weights[-1] * np.maximum(costs / costs.mean(), 1.0)
+    return weights, sum(float(np.mean(w)) * rows for w, (rows, _) in zip(weights, batches, strict=True))
 
 
-def _initial_barriers(
-    program: Program, point: Point, weights: list[Array | float], count: float, slack: float, *, cones_as_rows: bool
-) -> list[RowBarrier | ConeBarrier]:
-    """Their duals together are as large as the objective's slope."""
-    x, batches, costs = point.x, Margins.of(program), np.abs(program.linear)
+def _initial_mu(program: Program, point: Point, count: float) -> float:
+    """The duals together are as large as the objective's slope."""
+    costs = np.abs(program.linear) + 2 * program.l1
     slope = costs.sum() + program.ridge.sum() + sum(np.abs(part).sum() for part in (*point.firsts, *point.seconds))
     mu = (float(slope) or 1.0) / max(count, 1)
     if costs.max() > 0.8 * slope:  # one row may have to carry the whole cost
         mu = max(mu, float(np.sqrt(mu * costs.max())))
-    barriers: list[RowBarrier | ConeBarrier] = []
-    for batch, weight in zip(batches, weights, strict=True):
-        if batch.spread is None or (cones_as_rows and batch.spread.width > NARROW):
-            barriers.append(RowBarrier(batch, x, weight * mu * slack, slack))
-        else:
-            barriers.append(ConeBarrier(ConeBatch(batch.bound, batch.spread), x, weight * mu * slack, slack))
-    return barriers
+    return mu
 
 
 def _damped_step(

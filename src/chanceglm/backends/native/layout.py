@@ -33,13 +33,14 @@ class Layout:
     """With `iterate`, the Gram matrices of wide sparse designs are `unformed`, and left to conjugate gradients."""
 
     def __init__(self, program: Program, *, eliminate: bool = True, iterate: bool = False) -> None:
-        self.size, self.is_delicate = program.size, False
+        self.size = program.size
         designs = [loss.predictors[0] for loss in program.losses if iterate and len(loss.predictors) == 1]
         self.unformed = {id(rows): _squared(rows) for rows in designs if _would_fill(rows)}
         is_local = self._choose(program) if eliminate and self.size > ALL_DENSE else np.zeros(self.size, dtype=bool)
         self.is_local, self.local, self.shared = is_local, np.flatnonzero(is_local), np.flatnonzero(~is_local)
         require_memory(32 * len(self.shared) ** 2, f"the dense Newton matrix of {len(self.shared)} variables")
         self.position = np.cumsum(~is_local) - 1
+        self.is_delicate = bool(len(self.local)) and any(map(self.is_long, program.maps()))
         # The program's sparse parts never change, so they are split once.
         self._splits = {
             id(rows.sparse): self._split_sparse(rows.sparse)
@@ -49,7 +50,7 @@ class Layout:
 
     def _choose(self, program: Program) -> Array:
         shared, counts = np.zeros(self.size, dtype=bool), np.zeros(self.size, dtype=np.intp)
-        supported = program.ridge > 0
+        supported = ~program.unpenalised()
         always_dense = [p for loss in program.losses if len(loss.predictors) > 1 for p in loss.predictors]
         always_dense += [cone.spread.inner for cone in program.cones if isinstance(cone.spread, DenseSpread)]
         for rows in always_dense:
@@ -62,7 +63,7 @@ class Layout:
                 counts += np.bincount(rows.sparse.indices, minlength=self.size)
         if np.count_nonzero(counts > BUSY_COLUMN) <= MOST_BUSY:
             shared |= counts > BUSY_COLUMN
-        # A local variable needs curvature of its own: a ridge, or a short row that is not an equality.
+        # A local variable needs curvature of its own: a penalty, or a short row that is not an equality.
         for rows in program.maps():
             if rows.sparse is not None and all(rows is not equality for equality in program.equalities):
                 lengths = np.diff(rows.sparse.indptr)
@@ -87,6 +88,10 @@ class Layout:
         is_distinct = single is not None and np.bincount(local.indices).max(initial=0) <= 1
         self.is_delicate |= bool(len(long)) or single is None
         return shared if shared.nnz else None, LocalPart(local, long, single, is_distinct)
+
+    def is_long(self, rows: AffineMap) -> bool:
+        """Whether the map is a few dense rows on many local variables."""
+        return rows.rows <= MOST_LONG and int(np.count_nonzero(self.is_local[rows.columns])) > LONG_ROW
 
     def split(self, rows: AffineMap) -> tuple[AffineMap, LocalPart | None]:
         """The map on the shared variables, and its part on the local ones."""

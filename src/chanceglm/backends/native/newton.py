@@ -20,6 +20,8 @@ from chanceglm.program import AffineMap, Array, Loss
 from chanceglm.program.affine import scale_sparse_rows, transposed_product
 from chanceglm.program.limits import require_memory
 
+WEAK = 1e4  # how many times the usual ratio of the curvature in the border to that outside it
+
 
 class NewtonSystem:
     """`accuracy` is the length of the residual at which conjugate gradients may stop."""
@@ -55,13 +57,15 @@ class NewtonSystem:
             self.unformed.append((rows, weights, squares.adjoint(weights)))
             self.add_diagonal(self.unformed[-1][2])
             return
+        if len(self.layout.local) and self.layout.is_long(rows):
+            self._add_border(rows, weights)
+            return
         shared, local = self.layout.split(rows)
         if local is None:
             shared.add_gram(self.dense, weights)
             return
         if len(local.long):
-            self.border.append(rows.take(local.long).to_dense() * np.sqrt(np.abs(weights[local.long]))[:, None])
-            self.signs.append(np.where(weights[local.long] < 0, -1.0, 1.0))
+            self._add_border(rows.take(local.long), weights[local.long])
             if len(local.long) == len(weights):
                 return
             weights = weights.copy()
@@ -70,6 +74,10 @@ class NewtonSystem:
             self.coupled.append((shared, local, weights))
         else:
             self._add_local(local, weights)
+
+    def _add_border(self, rows: AffineMap, weights: Array) -> None:
+        self.border.append(rows.to_dense() * np.sqrt(np.abs(weights))[:, None])
+        self.signs.append(np.where(weights < 0, -1.0, 1.0))
 
     def _add_local(self, local: LocalPart, weights: Array) -> None:
         matrix = local.matrix
@@ -81,6 +89,7 @@ class NewtonSystem:
 
     def factor(self) -> bool:
         """Whether the factorisation succeeded."""
+        props = self._prop_up() if self.border and len(self.diagonal) and not (self.coupled or self.unformed) else 0
         try:
             self.reduced = self._eliminate_locals()
         except RuntimeError:  # an exactly singular sparse block
@@ -106,8 +115,29 @@ class NewtonSystem:
             self.solved_rows = self._solve_inner(self.rows.T)
             schur = self.rows @ self.solved_rows + np.diag(np.concatenate(self.signs))
             self.balance = (np.abs(schur.diagonal()) + 1e-150) ** -0.5
+            self.balance[len(schur) - props :] = 1.0
             self.schur = dgetrf(schur * np.outer(self.balance, self.balance) + 1e-13 * np.eye(len(schur)))[:2]
         return True
+
+    def _prop_up(self) -> int:
+        """Give curvature to the few variables that have almost none but the border's, and take it back in the border.
+
+        Otherwise dividing by it drowns the Schur complement, as for the coefficients that an l1 term lets go.
+        Returns how many there are.
+        """
+        layout, own = self.layout, np.empty(self.layout.size)
+        own[layout.shared] = self.dense.diagonal()
+        own[layout.local] = self.diagonal if self.sparse is None else self.diagonal + self.sparse.diagonal()
+        held = np.sum([np.einsum("ij,ij->j", rows, rows) for rows in self.border], axis=0)
+        count = sum(map(len, self.border))
+        ratios = held / np.maximum(own, 1e-100)
+        usual = max(1.0, np.partition(ratios, -count - 1)[-count - 1]) if count < layout.size else 1.0
+        if len(weak := np.flatnonzero(ratios > WEAK * usual)):
+            props = np.zeros(layout.size)
+            props[weak] = held[weak] / usual
+            self.add_diagonal(props)
+            self._add_border(AffineMap.picking(layout.size, weak), -props[weak])
+        return len(weak)
 
     def _eliminate_locals(self) -> Array:
         """H_ss - H_sl H_ll^-1 H_ls."""
@@ -150,10 +180,10 @@ class NewtonSystem:
 
     def _to_shared(self, local_values: Array) -> Array:
         """H_sl @ values, for a vector or the columns of a matrix."""
-        if local_values.ndim == 2:
+        if local_values.ndim == 2 and self.coupled:
             return np.column_stack([self._to_shared(column) for column in local_values.T])
         parts = (shared.adjoint(w * (local.matrix @ local_values)) for shared, local, w in self.coupled)
-        return sum(parts, np.zeros(len(self.dense)))
+        return sum(parts, np.zeros((len(self.dense), *local_values.shape[1:])))
 
     def _to_local(self, shared_values: Array) -> Array:
         parts = (

@@ -20,7 +20,7 @@ from chanceglm.model.existence.directions import Directions, Polyhedron
 from chanceglm.model.existence.divergence import Divergence
 from chanceglm.model.existence.limit import enters, strict_parts
 from chanceglm.model.existence.linear_terms import one_sided_l1, tilted
-from chanceglm.model.existence.relaxation import Relaxation, constraint_rows, has_own_variables
+from chanceglm.model.existence.relaxation import Relaxation, constraint_rows, has_own_variables, is_bent
 from chanceglm.model.existence.rows import Rows, loss_rows
 from chanceglm.program import Array, Loss, Program
 from chanceglm.program.memo import FORGETFUL, Memo
@@ -54,16 +54,19 @@ def _recession_data(program: Program) -> list[Any]:
     data: list[Any] = [program.skeleton()]
     for loss in program.losses:
         data += loss.function.name, loss.function.recession(loss.y) if len(loss.predictors) == 1 else None
-    is_live = program.unpenalised()
+    live = np.flatnonzero(program.unpenalised())
     for cone in program.cones:
         multipliers = cone.spread.factored()[1]
-        is_moot = cone.bound.is_constant or not cone.spread.inner.column_counts()[is_live].any()
+        is_moot = cone.bound.is_constant or not is_bent(cone, live)
         data.append(multipliers > 0 if is_moot else multipliers)
     return data
 
 
 def _examine(compiled: Compiled, program: Program, x: Array | None, objective: Convex | None) -> str | None:
-    live = np.flatnonzero(program.unpenalised())
+    live = np.flatnonzero(program.unpenalised() & _unboxed(program))
+    is_piecewise = all(loss.is_quadratic or loss.function.knee is not None for loss in program.losses)
+    if is_piecewise and not any(is_bent(cone, live) for cone in program.cones):
+        return None  # a convex function of quadratic pieces attains its infimum on a polyhedron
     try:
         directions = recession_directions(program, live, x, rounding_noise(compiled))
     except SolveError as error:
@@ -119,7 +122,17 @@ def recession_directions(program: Program, live: Array, x: Array | None, noise: 
     if attained or polyhedron is not None:
         return polyhedron
     rows = Rows.of([*parts, *constraint_rows(program)]).restricted(live)
-    return CountedCone(rows, tuple(cone.remapped(lambda part: part.restricted(live)) for cone in program.cones))
+    bent = (cone.remapped(lambda part: part.restricted(live)) for cone in program.cones if is_bent(cone, live))
+    return CountedCone(rows, tuple(bent))
+
+
+def _unboxed(program: Program) -> Array:
+    """The mask of the variables that lack a plain lower bound or a plain upper one."""
+    bounded = np.zeros((2, program.size), dtype=bool)
+    for rows in program.inequalities:
+        if (picks := rows.picked()) is not None:
+            bounded[0, picks[0][picks[1] > 0]] = bounded[1, picks[0][picks[1] < 0]] = True
+    return ~(bounded[0] & bounded[1])
 
 
 def _held_by_losses(program: Program, live: Array) -> Array:

@@ -24,7 +24,10 @@ class Tilted:
 
     differentiable = True
     canonical = False
-    knee = None
+
+    @property
+    def knee(self) -> float | None:
+        return self.function.knee
 
     @property
     def name(self) -> str:
@@ -52,9 +55,12 @@ class Tilted:
 
 
 def one_sided_l1(program: Program) -> Program:
-    """l1 terms as linear rows, if a linear term cancels one of them on one side, as in |w| - w."""
+    """With linear rows for the l1 terms that a linear term cancels on one side, as in |w| - w."""
     cancelled = (program.l1 > 0) & (np.abs(program.linear) > 0.999 * program.l1)
-    return program.without_l1() if cancelled.any() else program
+    if not cancelled.any():
+        return program
+    wide = replace(program, l1=program.l1 * cancelled).without_l1()
+    return replace(wide, l1=np.pad(program.l1 * ~cancelled, (0, wide.size - program.size)))
 
 
 def tilted(program: Program, x: Array) -> Program | None:

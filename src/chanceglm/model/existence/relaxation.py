@@ -42,6 +42,11 @@ def has_own_variables(loss: Loss) -> bool:
     return len(loss.predictors) == 1 and picks is not None and bool(np.bincount(picks[0]).max() == 1)
 
 
+def is_bent(cone: ConeBatch, live: Array) -> bool:
+    """Whether a direction can change the norms. If not, the cone is to directions just the linear row of its bound."""
+    return bool(cone.spread.inner.column_counts()[live].any())
+
+
 def tangent_rows(cone: ConeBatch, x: Array) -> AffineMap:
     """Rows a - S'u with |u| a little under 1, so that rounding cannot cut a direction off."""
     return cone.bound + cone.spread.tangents(x, cone.spread.norms(x)).scaled(np.full(cone.rows, 1e-9 - 1.0))
@@ -104,6 +109,14 @@ class Relaxation:
         rows = rows if kept.all() else rows.take(positions)
         return rows if len(self.core) == rows.size else rows.restricted(self.core), np.full(rows.rows, side), positions
 
+    def _cones_hold_own(self) -> bool:
+        """Whether the cones' bounds, if they are all tied without the losses' own variables, tie those as well."""
+        held = ~self.own
+        for cone in self.program.cones:
+            if cone.bound.sparse is not None:
+                held[cone.bound.sparse.indices[cone.bound.sparse.data != 0]] = True
+        return bool(held.all())
+
     def solve(self, x: Array | None, noise: float) -> tuple[bool, Polyhedron | None]:
         """Whether an optimum is proved to exist, and else the polyhedron if it is exactly the program's."""
         program, cones = self.program, self.program.cones
@@ -114,7 +127,7 @@ class Relaxation:
             for block, sides in self.loss_parts
         ]
         at_apex = [np.full(cone.rows, cone.bound.is_constant) for cone in cones]
-        curved = [c for c in cones if not c.bound.is_constant and c.spread.inner.column_counts()[self.live].any()]
+        curved = [cone for cone in cones if not cone.bound.is_constant and is_bent(cone, self.live)]
         fit, cuts = None, []
         if x is not None:
             fit, linear = x[self.core], Rows.of([*losses, *(part[:2] for part in constraints)], noise)
@@ -137,7 +150,7 @@ class Relaxation:
             if sum(mask.sum() for mask in at_apex) > before:
                 continue
             polyhedral = all(mask.all() for mask in at_apex)
-            if polyhedral and not self.own.any() and not any(mask.any() for mask in strict[: len(losses)]):
+            if polyhedral and not any(mask.any() for mask in strict[: len(losses)]) and self._cones_hold_own():
                 return True, None
             return False, Polyhedron(rows, partition) if polyhedral and whole else None
         return False, None
