@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from chanceglm.compiler.builder import Builder, Origin
+from chanceglm.compiler.merging import FEW_ROWS, merged_cones, merged_rows
 from chanceglm.language.blocks import Block, Pick, Product
 from chanceglm.language.expressions import Expression, Variable
 from chanceglm.language.noise import Deviation
@@ -28,7 +29,6 @@ from chanceglm.program.affine import NO_COLUMNS
 from chanceglm.program.memo import FORGETFUL, Memo
 
 SMALL_BLOCK = 1 << 16  # entries up to which a block is cheaper dense than sparse
-FEW_ROWS = 4  # batches this short come from a user's loop, and are merged
 
 
 class Lowering:
@@ -113,9 +113,10 @@ class Lowering:
         if variable.size == 1 or block.is_one_entry:
             return block.index[:1], block.scale[:, None]
         if variable.key in self._dense_keys and rows * variable.size <= SMALL_BLOCK:
-            matrix = np.zeros((rows, variable.size))
-            matrix[np.arange(rows), block.index] = block.scale
-            return np.arange(variable.size), matrix
+            index = np.bincount(block.index).nonzero()[0]
+            matrix = np.zeros((rows, len(index)))
+            matrix[np.arange(rows), index.searchsorted(block.index)] = block.scale
+            return index, matrix
         return np.arange(variable.size), sp.csr_array(
             (block.scale, block.index, np.arange(rows + 1)), (rows, variable.size)
         )
@@ -145,9 +146,9 @@ class Lowering:
             constant += float(builder.substitution.applied(expression).constant[0])
             if expression.terms:
                 linear += self.map(expression).adjoint(np.ones(1))
-        inequalities = _merged_rows([(self.map(rows), origin) for rows, origin in builder.inequalities])
-        equalities = _merged_rows([(self.map(rows), origin) for rows, origin in builder.equalities])
-        cones = _merged_cones(
+        inequalities = merged_rows([(self.map(rows), origin) for rows, origin in builder.inequalities])
+        equalities = merged_rows([(self.map(rows), origin) for rows, origin in builder.equalities])
+        cones = merged_cones(
             [(ConeBatch(self.map(b), self._spread(k, d)), origin) for k, (b, d, origin) in enumerate(builder.cones)]
         )
         program = Program(
@@ -185,40 +186,3 @@ def _side_by_side(blocks: list[tuple[Array, Array, Array | float]], rows: int) -
         else:
             total[:, place] = matrix * factors
     return union, total
-
-
-def _joined_origin(origins: list[Origin]) -> Origin:
-    return Origin(np.concatenate([o.slots for o in origins]), np.concatenate([o.gain for o in origins]))
-
-
-def _merged_rows(batches: list[tuple[AffineMap, Origin]]) -> list[tuple[AffineMap, Origin]]:
-    def is_short(rows: AffineMap, origin: Origin) -> bool:
-        return rows.rows <= (64 if rows.sparse is None else FEW_ROWS) and bool(origin.slots[0])
-
-    short = [batch for batch in batches if is_short(*batch)]
-    if len(short) < 2:
-        return batches
-    merged = AffineMap.stack([rows for rows, _ in short]), _joined_origin([origin for _, origin in short])
-    return [*(batch for batch in batches if not is_short(*batch)), merged]
-
-
-def _merged_cones(batches: list[tuple[ConeBatch, Origin]]) -> list[tuple[ConeBatch, Origin]]:
-    alike: dict[object, list[tuple[ConeBatch, Origin]]] = {}
-    for k, (cone, origin) in enumerate(batches):
-        mergeable = cone.rows <= FEW_ROWS and not isinstance(cone.spread, StackedSpread)
-        alike.setdefault((cone.spread.structure, id(cone.spread.inner)) if mergeable else k, []).append((cone, origin))
-    return [group[0] if len(group) == 1 else _joined_cones(group) for group in alike.values()]
-
-
-def _joined_cones(group: list[tuple[ConeBatch, Origin]]) -> tuple[ConeBatch, Origin]:
-    spreads: list[Any] = [cone.spread for cone, _ in group]
-    spread: Spread
-    if isinstance(spreads[0], DiagonalSpread):
-        spread = DiagonalSpread.of(np.concatenate([part.scales for part in spreads]), spreads[0].inner)
-    else:
-        width = max(part.width for part in spreads)
-        factors = [np.pad(part.factors, ((0, 0), (0, width - part.width), (0, 0))) for part in spreads]
-        multipliers = np.concatenate([part.multipliers for part in spreads])
-        spread = DenseSpread(np.concatenate(factors), multipliers, spreads[0].inner)
-    bound = AffineMap.stack([cone.bound for cone, _ in group])
-    return ConeBatch(bound, spread), _joined_origin([origin for _, origin in group])

@@ -164,6 +164,8 @@ class DiagonalSpread(Spread):
         return DiagonalSpread(self.stds, self.variances, self.multipliers, remap(self.inner))
 
     def to_map(self) -> AffineMap:
+        if self.rows == 1:
+            return self.inner.scaled(self.scales[0])
         picks = AffineMap.picking(self.width, np.tile(np.arange(self.width), self.rows), self.scales.ravel())
         return AffineMap.of(picks.to_sparse() @ self.inner.to_sparse(), picks.linear(self.inner.offset))
 

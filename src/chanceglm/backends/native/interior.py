@@ -77,7 +77,9 @@ def solve(
         error = max((gap + unpaid + stray) / allowed, infeasibility)
         if not np.isfinite(error):
             break
-        if error < best_error or (error < 0.1 and gap + unpaid < best_gap):
+        # Gross outliers leave rounding in `stray`, and then only the gap tells the better point.
+        is_level = error < 0.1 or 30 < error < 1.5 * best_error
+        if error < best_error or (is_level and gap + unpaid < best_gap):
             best = Result("failed", x, _duals(program, constraints, equality_duals), method=method)
             best_error, best_gap = error, gap + unpaid
         if gap + unpaid <= aimed and infeasibility <= 10 * AIM and stray <= 0.1 * allowed:

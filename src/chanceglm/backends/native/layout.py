@@ -13,6 +13,7 @@ from chanceglm.program.limits import require_memory
 ALL_DENSE = 100  # variables up to which elimination does not pay
 BUSY_COLUMN = 50  # a variable in more rows than this is shared, not local
 MOST_BUSY = 8000
+MOST_FILLED = 1000
 MOST_FACTORED = 1500  # sparse columns of a loss up to which its Gram matrix is formed
 LONG_ROW = 60  # a row on more local variables than this would fill their block
 MOST_LONG = 400
@@ -60,7 +61,9 @@ class Layout:
             if rows.rows > MOST_LONG or len(rows.columns) <= max(200, 3 * rows.rows):
                 shared[rows.columns] = True
             if rows.sparse is not None and id(rows) not in self.unformed:
-                counts += np.bincount(rows.sparse.indices, minlength=self.size)
+                counts += (own := np.bincount(rows.sparse.indices, minlength=self.size))
+                if own[own > 3].sum() > 3 * rows.rows and np.count_nonzero(own > 3) <= MOST_FILLED:
+                    shared |= own > 3  # a sparse factor of such a design would fill in
         if np.count_nonzero(counts > BUSY_COLUMN) <= MOST_BUSY:
             shared |= counts > BUSY_COLUMN
         # A local variable needs curvature of its own: a penalty, or a short row that is not an equality.

@@ -141,15 +141,16 @@ class NewtonSystem:
 
     def _eliminate_locals(self) -> Array:
         """H_ss - H_sl H_ll^-1 H_ls."""
-        if self.sparse is None and len(self.coupled) == 1 and self.coupled[0][1].is_distinct:
+        if self.sparse is None and _are_distinct([local for _, local, _ in self.coupled]):
             # One variable to a row: eliminating it only changes that row's weight, with no cancellation.
-            shared, local, weights = self.coupled[0]
-            others = self.diagonal[local.matrix.indices]
-            self._add_local(local, weights)
+            others = self.diagonal.copy()
+            for _, local, weights in self.coupled:
+                self._add_local(local, weights)
             self.solve_local = self._local_solver()
-            effective = weights.copy()
-            effective[local.single] *= others / self.diagonal[local.matrix.indices]
-            shared.add_gram(self.dense, effective)
+            for shared, local, weights in self.coupled:
+                effective, own = weights.copy(), local.matrix.indices
+                effective[local.single] *= others[own] / self.diagonal[own]
+                shared.add_gram(self.dense, effective)
             return self.dense
         coupling = None
         for shared, local, weights in self.coupled:
@@ -246,3 +247,10 @@ class NewtonSystem:
             more = self.balance * dgetrs(*self.schur, self.balance * (self.rows @ free - bottom))[0]
             dx, extra = dx + free - self.solved_rows @ more, extra + more
         return dx, -extra[: self.equality_count]
+
+
+def _are_distinct(parts: list[LocalPart]) -> bool:
+    """Whether every row has at most one local variable, which no other row has."""
+    if not all(part.is_distinct for part in parts):
+        return False
+    return len(parts) < 2 or np.bincount(np.concatenate([part.matrix.indices for part in parts])).max() <= 1

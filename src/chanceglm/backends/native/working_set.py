@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dpotrs
 
+from chanceglm.backends.native.layout import MOST_LONG
 from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.quadratic import cholesky, least_change, solve_quadratic
 from chanceglm.backends.native.smooth import Point, accumulator
@@ -17,6 +18,7 @@ from chanceglm.program.optimality import point_size
 MOST_COLUMNS = 1500
 MOST_ROUNDS = 30
 FEW_COLUMNS = 80
+LEAST_EFFORT = 1e8
 SHORT_STEP = 0.03
 LAST_STEP = 1.5e-3  # a Newton step this short leaves an error of about 1e-6
 
@@ -57,6 +59,8 @@ class WorkingSet:
         #: Each batch's held rows, while the steps are too short to need others.
         self.parts: list[Margins | None] = [None] * len(self.batches)
         self.factor: Array | None = None
+        #: About how many multiplications the subproblems have taken.
+        self.effort = 0
 
     def margins(self, x: Array) -> list[tuple[Array, Array]]:
         return [batch.evaluate(x) for batch in self.batches]
@@ -186,7 +190,7 @@ class WorkingSet:
     def _step(self, here: Iterate, factor: Array, gradient: Array, jacobian: Array, slacks: Array) -> Step | None:
         x, columns, vanishing = here.point.x, self.columns, NO_COLUMNS
         if columns is None:
-            if (solved := solve_quadratic(factor, gradient, jacobian, slacks)) is None:
+            if (solved := self._solve_quadratic(factor, gradient, jacobian, slacks)) is None:
                 return None
             direction, z = solved
         else:  # within one orthant the l1 term is linear
@@ -195,7 +199,7 @@ class WorkingSet:
             while True:  # a column gets the wall at zero once it would cross it
                 walls = np.concatenate([jacobian[:, columns], np.diag(self.signs)[walled]])
                 room = np.concatenate([slacks, np.abs(x[columns[walled]])])
-                if (solved := solve_quadratic(factor, gradient[columns] + l1 * self.signs, walls, room)) is None:
+                if (solved := self._solve_quadratic(factor, gradient[columns] + l1 * self.signs, walls, room)) is None:
                     return None
                 crossing = (l1 > 0) & ~walled & (self.signs * (x[columns] + solved[0]) < 0)
                 if not crossing.any():
@@ -211,6 +215,17 @@ class WorkingSet:
         margins, is_partial = self._margins_after(here, x + direction, length)
         return Step(direction, length, z, z @ jacobian, float(z @ np.abs(slacks)), vanishing, margins, is_partial)
 
+    def _solve_quadratic(
+        self, factor: Array, gradient: Array, rows: Array, slacks: Array
+    ) -> tuple[Array, Array] | None:
+        """None also once the effort is spent: each active row costs a pass over all, which many of them make slow."""
+        if self.effort > LEAST_EFFORT and self.effort > LEAST_EFFORT + _interior_effort(self.program):
+            return None
+        if (solved := solve_quadratic(factor, gradient, rows, slacks)) is None:
+            return None
+        self.effort += rows.size * int(np.count_nonzero(solved[1]))
+        return solved
+
     def all_duals(self) -> Duals:
         duals = [np.zeros(batch.rows) for batch in self.batches]
         for z, held, multipliers in zip(duals, self.held, self.duals, strict=True):
@@ -218,6 +233,16 @@ class WorkingSet:
         linear, curved = len(self.program.inequalities), len(self.program.inequalities) + len(self.program.cones)
         equalities = tuple(up - down for up, down in zip(duals[curved::2], duals[curved + 1 :: 2], strict=True))
         return Duals(tuple(duals[:linear]), equalities, tuple(duals[linear:curved]))
+
+
+def _interior_effort(program: Program) -> float:
+    """About how many of the subproblems' multiplications take as long as the whole interior-point method."""
+    rows, size = sum(loss.rows for loss in program.losses), program.size
+    side = rows if 0 < rows <= min(MOST_LONG, size) else size  # of the matrix that it factors
+    entries = sum(own.dense.size for own in program.maps()) + sum(
+        np.size(c.spread.factored()[0]) for c in program.cones
+    )
+    return side * (2.0 * entries + side * size)
 
 
 def _slacks_of(margins: list[tuple[Array, Array]], rows: list[Array]) -> Array:

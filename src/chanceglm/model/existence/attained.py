@@ -22,9 +22,11 @@ from chanceglm.model.existence.limit import enters, strict_parts
 from chanceglm.model.existence.linear_terms import one_sided_l1, tilted
 from chanceglm.model.existence.relaxation import Relaxation, constraint_rows, has_own_variables, is_bent
 from chanceglm.model.existence.rows import Rows, loss_rows
+from chanceglm.model.existence.signs import movable
 from chanceglm.program import Array, Loss, Program
 from chanceglm.program.memo import FORGETFUL, Memo
 
+MANY = 40  # free variables, beyond which it pays to drop those that are plainly bounded
 TAIL = 1.1 ** np.arange(-24, 146)  # distances from 0.1 to a million
 
 
@@ -63,7 +65,9 @@ def _recession_data(program: Program) -> list[Any]:
 
 
 def _examine(compiled: Compiled, program: Program, x: Array | None, objective: Convex | None) -> str | None:
-    live = np.flatnonzero(program.unpenalised() & _unboxed(program))
+    free = program.unpenalised()
+    is_wide = np.count_nonzero(free) - sum(loss.rows for loss in program.losses if loss.predictors[0].picked()) > MANY
+    live = np.flatnonzero(movable(program, free) if is_wide else free)
     is_piecewise = all(loss.is_quadratic or loss.function.knee is not None for loss in program.losses)
     if is_piecewise and not any(is_bent(cone, live) for cone in program.cones):
         return None  # a convex function of quadratic pieces attains its infimum on a polyhedron
@@ -124,15 +128,6 @@ def recession_directions(program: Program, live: Array, x: Array | None, noise: 
     rows = Rows.of([*parts, *constraint_rows(program)]).restricted(live)
     bent = (cone.remapped(lambda part: part.restricted(live)) for cone in program.cones if is_bent(cone, live))
     return CountedCone(rows, tuple(bent))
-
-
-def _unboxed(program: Program) -> Array:
-    """The mask of the variables that lack a plain lower bound or a plain upper one."""
-    bounded = np.zeros((2, program.size), dtype=bool)
-    for rows in program.inequalities:
-        if (picks := rows.picked()) is not None:
-            bounded[0, picks[0][picks[1] > 0]] = bounded[1, picks[0][picks[1] < 0]] = True
-    return ~(bounded[0] & bounded[1])
 
 
 def _held_by_losses(program: Program, live: Array) -> Array:
