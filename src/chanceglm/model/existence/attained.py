@@ -19,7 +19,7 @@ from chanceglm.model.existence.declared import declared_rows, readout, rounding_
 from chanceglm.model.existence.directions import Directions, Polyhedron
 from chanceglm.model.existence.divergence import Divergence
 from chanceglm.model.existence.limit import enters, strict_parts
-from chanceglm.model.existence.linear_terms import one_sided_l1, tilted
+from chanceglm.model.existence.linear_terms import can_cancel, one_sided_l1, tilted
 from chanceglm.model.existence.relaxation import Relaxation, constraint_rows, has_own_variables, is_bent
 from chanceglm.model.existence.rows import Rows, loss_rows
 from chanceglm.model.existence.signs import movable
@@ -43,6 +43,8 @@ def require_attained(
         return memo.recall(
             "existence", lambda: _recession_data(program), lambda: _examine(compiled, program, x, objective)
         )
+    if objective is not None and not can_cancel(objective):
+        return _examine(compiled, program, x, objective)
     program = one_sided_l1(program)
     if x is None:
         return _examine(compiled, program, None, objective)

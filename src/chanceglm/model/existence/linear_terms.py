@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from chanceglm.language.convex import Convex
+from chanceglm.language.losses import LossTerm
+from chanceglm.language.probability import TailMean
 from chanceglm.program import Array, Loss, LossFunction, Program
 
 FAR = 350.0  # twice this is still within the range of exp
@@ -52,6 +56,16 @@ class Tilted:
 
     def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
         return None
+
+
+def can_cancel(objective: Convex) -> bool:
+    """Whether some declared term can fall without limit. If none can, the linear term only stands for kinks."""
+    for _, atom in objective.atoms:
+        if isinstance(atom, LossTerm) and (pieces := atom.family.pieces(atom.y)) is not None:
+            slopes = [slope for slope, _ in pieces]
+            if np.any(reduce(np.minimum, slopes) > 0) or np.any(reduce(np.maximum, slopes) < 0):
+                return True
+    return bool(objective.affine.terms) or any(isinstance(atom, TailMean) for _, atom in objective.atoms)
 
 
 def one_sided_l1(program: Program) -> Program:
