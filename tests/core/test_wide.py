@@ -75,6 +75,16 @@ def test_wide_models_are_solved_at_the_first_attempt(name, seed):
     assert solution.iterations < 35
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_slight_ridge_is_felt_beside_rows_that_are_fitted_exactly(seed):
+    rng = np.random.default_rng(seed)
+    X, y, w, twin = rng.normal(size=(25, 60)), rng.standard_t(3, 25), cg.Variable(60), cp.Variable(60)
+    solution = cg.Problem(cg.Quantile(0.8).loss(y, X @ w) + 0.01 * (cg.l1(w) + cg.sum_squares(w))).solve()
+    exact = cp.Problem(cp.Minimize(0.01 * (cp.norm1(twin) + cp.sum_squares(twin))), [X @ twin == y])
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(exact.solve("CLARABEL"), rel=1e-6)
+
+
 def test_groups_of_one_width_are_one_batch():
     w = cg.Variable(WIDTH)
     program = cg.Problem(*declared(MODELS["equal groups"], OURS, w, cg.Variable(), 0)).compile()

@@ -107,7 +107,7 @@ class NewtonSystem:
             damped.ravel()[:: len(damped) + 1] += np.where(
                 damped.diagonal() > 0, 0.0, 1e-9 * (on_shared**2).sum(axis=0)
             )
-        factor = cholesky(damped) if len(damped) else damped
+        factor = cholesky(damped, 1e-15) if len(damped) else damped  # more would drown a ridge beside active rows
         if factor is None:
             return False
         self.triangle = factor
