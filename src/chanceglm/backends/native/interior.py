@@ -87,7 +87,7 @@ def solve(
         if time.perf_counter() > deadline:
             status = "time_limit"
             break
-        is_nearly_done = best_error < 0.3 and best_gap < 100 * aimed
+        is_nearly_done = best_error < 0.3 and best_gap < 100 * aimed * AIM / aim
         if progress.has_stalled((gap + unpaid, stray, violation), length, 3 if is_nearly_done else PATIENCE):
             break
 
