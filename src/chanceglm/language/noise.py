@@ -39,9 +39,8 @@ class Deviation:
     @property
     def variances(self) -> Array | None:
         """The squares of the scales, or their like for the factors, if the source has them at hand."""
-        source = self.source
-        is_whole = source is not None and self.scales is source.scales and self.factors is source.factors
-        return source.variances if source is not None and is_whole else None
+        spread = self.factors if self.scales is None else self.scales
+        return None if self.source is None else self.source.known_variances(spread)
 
     def at(self, inner: Array) -> Array:
         """The deviations, given the values of `inner`; a batch of values adds a last axis."""
@@ -159,7 +158,7 @@ def _pooled(source: RandomRows, scales: Array | None, factors: Array | None, wei
     pooled = copy.copy(source)
     pooled.key, pooled.pooled_from = uuid.uuid4().int, source.key
     pooled.shape, pooled.mean = weights.shape, np.zeros(weights.shape)
-    pooled.scales, pooled.factors, pooled.variances = scales, factors, None
+    pooled.scales, pooled.factors = scales, factors
     return Projection(pooled, np.zeros(1, dtype=np.intp), np.ones(1), weights)
 
 

@@ -36,8 +36,8 @@ class RandomRows(RandomOperand):
     groups: Array | None = None
     #: The key of the random rows of which this one is a sum.
     pooled_from: int | None = None
-    #: The variances of the entries, a row for each of `scales` or `factors`, where they are at hand.
-    variances: Array | None = None
+    #: The scales or factors as first found, and the variances of their entries if those were at hand.
+    _variances: tuple[Array | None, Array | None] = (None, None)
 
     def __init__(self, mean: Any, cov: Any = None, *, std: Any = None, factor: Any = None) -> None:
         if sum(spread is not None for spread in (cov, std, factor)) != 1:
@@ -50,9 +50,13 @@ class RandomRows(RandomOperand):
         self.scales: Array | None = None
         self.factors: Array | None = None
         if std is not None:
-            self.shape, self.scales, self.variances = _scales(std, centre.shape)
+            self.shape, spread, variances = _scales(std, centre.shape)
+            self.scales = spread
         else:
-            self.shape, self.factors, self.variances = _factors(cov, factor, centre.shape)
+            self.shape, spread, variances = _factors(cov, factor, centre.shape)
+            self.factors = spread
+        spread.setflags(write=False)
+        self._variances = spread, variances
         self.mean = centre if centre.shape == self.shape else np.broadcast_to(centre, self.shape)
         if isinstance(self.mean, np.ndarray):
             self.mean.setflags(write=False)
@@ -103,6 +107,10 @@ class RandomRows(RandomOperand):
     def noise(self) -> RandomView:
         """x - x.mean, with the same randomness as x."""
         return self.view().centred()
+
+    def known_variances(self, spread: Array | None) -> Array | None:
+        """A row of the entries' variances for each row of `spread`, if it is all of our scales or factors."""
+        return self._variances[1] if spread is self._variances[0] else None
 
     def dense_factors(self) -> Array:
         if self.factors is None:
@@ -162,7 +170,7 @@ class RandomRows(RandomOperand):
         return cls(repeats[0] + shift, cov=errors.T @ errors / ((rows - 1) * (times - 1) * times), **law)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"variances": None}
+        return {name: value for name, value in self.__dict__.items() if name != "_variances"}
 
     def __hash__(self) -> int:
         return id(self)
@@ -203,9 +211,9 @@ def _shared_if_equal(spread: Array) -> Array:
 
 def _scales(std: Any, shape: Shape) -> tuple[Shape, Array, Array | None]:
     scales = floats(std, "std", copy=None)
-    if (checked := derived(scales, _from_stds)) is None:
+    own, variances, is_valid = derived(scales, _from_stds)
+    if not is_valid:
         require(numbers(std, "std") >= 0, "std", "non-negative", scales, std)
-    assert checked is not None
     shape = shape or scales.shape[-1:]
     width = shape[-1] if shape else 1
     if scales.ndim > 2 or (scales.ndim and scales.shape[-1] not in (1, width)):
@@ -214,17 +222,13 @@ def _scales(std: Any, shape: Shape) -> tuple[Shape, Array, Array | None]:
         )
     if scales.ndim == 2:
         shape = _with_rows(shape, len(scales), "std")
-    if checked[0].shape[1] == width:
-        return shape, *checked
-    return shape, np.broadcast_to(checked[0], (len(checked[0]), width)), None
+    return (shape, own, variances) if own.shape[1] == width else (shape, np.broadcast_to(own, (len(own), width)), None)
 
 
-def _from_stds(given: Array) -> tuple[Array, Array] | None:
-    """Our own copy and its squares, unless some entry is negative or not finite."""
-    if not 0 <= given.min(initial=0.0) <= given.max(initial=0.0) < np.inf:
-        return None
+def _from_stds(given: Array) -> tuple[Array, Array, bool]:
+    """Our own copy, its squares, and whether every entry is finite and non-negative."""
     scales = _shared_if_equal(np.atleast_2d(given)).copy()
-    return scales, np.square(scales)
+    return scales, np.square(scales), 0 <= scales.min(initial=0.0) <= scales.max(initial=0.0) < np.inf
 
 
 def _factors(cov: Any, factor: Any, shape: Shape) -> tuple[Shape, Array, Array | None]:

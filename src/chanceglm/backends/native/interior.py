@@ -68,7 +68,7 @@ def solve(
             residual -= rows.adjoint(duals)
         violation, unpaid = max(violation, np.abs(misses).max(initial=0.0)), unpaid + np.abs(y) @ np.abs(misses)
         # Each error is in units of what the verifier allows.
-        value = point.value + (float(program.l1 @ np.abs(x)) if barriers is not constraints else 0.0)
+        value = point.value + float(program.l1 @ np.abs(x))
         allowed, distance = tol * max(abs(value), floor), span(program, value, point.firsts + point.seconds)
         stray, aimed = float(np.abs(residual) @ reach(x, distance)), aim * allowed
         if distance > 10:  # what outliers add to the objective is no reason to place the other rows less well
