@@ -35,7 +35,7 @@ PEERS = {
 
 
 def at_any_level(case, arrays):
-    """The case's problem as a function of its level. As the manual advises, the rest is declared once."""
+    """The case's problem as a function of its level, with the rest declared once."""
     if case.kind == "slr":
         x = cg.Normal(arrays["means"], cov=arrays["covs"])
         w = cg.Variable(x.width, name="w")
@@ -54,12 +54,17 @@ def at_any_level(case, arrays):
 class TwentyLevels(bench.Contestant):
     """Twenty levels that end at the case's own, by `sweep` or each from cold. The last answer is judged."""
 
-    def __init__(self, name):
-        self.name = name
+    def __init__(self, *, is_warm, declares_once):
+        self.is_warm, self.declares_once = is_warm, declares_once
+        self.name = ("sweep" if is_warm else "cold") + "-declared-once" * declares_once
 
     def solve(self, case, arrays, *, tol, time_limit):
-        make_problem, levels = at_any_level(case, arrays), np.linspace(0.8, LEVEL, 20).tolist()
-        if self.name == "sweep":
+        def from_arrays(level):
+            return case.declare(**arrays | {"beta" if case.kind == "slr" else "level": level})
+
+        make_problem = at_any_level(case, arrays) if self.declares_once else from_arrays
+        levels = np.linspace(0.8, LEVEL, 20).tolist()
+        if self.is_warm:
             solutions = cg.sweep(make_problem, levels, "native", tol=tol)
         else:
             solutions = [make_problem(level).solve("native", tol=tol) for level in levels]
@@ -194,8 +199,8 @@ class Timer:
     def process_memory(self, case):
         return Figure(self.ours(case).peak_memory / 1e9, "the whole process")
 
-    def sweep(self, case):
-        warm, cold = (self.ours(case, TwentyLevels(name)) for name in ("sweep", "cold"))
+    def sweep(self, case, once):
+        warm, cold = (self.ours(case, TwentyLevels(is_warm=warm, declares_once=once)) for warm in (True, False))
         return Figure(cold.time / warm.time, f"sweep {shown(warm)}; cold {shown(cold)}")
 
     def hard_runs(self, contestant):
@@ -251,9 +256,10 @@ def table_rows(timer):
         yield Row(f"{large.name}/growth", "itself at a tenth of the rows", growth, at_most=12)
         yield Row(f"{large.name}/memory", "the input's memory", partial(timer.memory_over_input, large), at_most=6)
 
-    paths = [case("slr", 200, 30), case("slr", 500, 60), case("level", 5000, 20), case("cones", 5000, 20)]
-    for path in (*paths, *(case(kind, 20_000, 30) for kind in ("level", "cones", "hinge"))):
-        yield Row(f"{path.name}/sweep", "20 cold solves", partial(timer.sweep, path), 2)
+    paths = [case(kind, *shape) for kind in ("level", "cones", "hinge") for shape in ((5000, 20), (20_000, 30))]
+    for path in (case("slr", 200, 30), case("slr", 500, 60), *paths):
+        yield Row(f"{path.name}/sweep", "20 cold solves, each from the arrays", partial(timer.sweep, path, False), 2)
+        yield Row(f"{path.name}/sweep-once", "the same, declaring once", partial(timer.sweep, path, True), 2)
     for kind in ("logistic", "poisson"):
         yield versus(case(kind, 500_000, 50), "glm", "faster of scikit-learn and glum", 1, ", aim 2x")
     wide = [case("lasso", 62, 2000), case("lasso", 83, 2308)]
