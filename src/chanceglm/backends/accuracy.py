@@ -20,13 +20,13 @@ def objective_size(program: Program, value: float) -> float:
 
 
 def violation(program: Program, x: Array) -> float:
-    """The largest failure of a row, relative to how far it moves with x, or for a cone to its constant bound."""
+    """The largest failure of a row, relative to how far it moves with x, or to a cone's constant bound."""
     size = point_size(x)
     squares = [rows.row_squares() for rows in (*program.inequalities, *program.equalities)]
     units = [size * np.sqrt(square) for square in squares]
     for cone in program.cones:
         if cone.bound.is_constant:
-            units.append(cone.bound.offset)
+            units.append(4 * cone.bound.offset)  # a constraint on its own, which needs less margin than a sum
         else:
             units.append(size * np.sqrt(cone.bound.row_squares() + cone.spread.row_squares()))
     shares = (-slack / np.where(unit > 0, unit, size) for slack, unit in zip(program.slacks(x), units, strict=True))

@@ -45,6 +45,13 @@ class Balls:
         slopes *= self.gram_weights[:, None]
         return slopes @ (0.5 * u) - 1.0, self.spread.inner.combined(slopes)
 
+    def norm_duals(self, x: Array, z: Array) -> Array:
+        """The cones' multipliers for the rows' multipliers z, with zero for the rows that are all but idle."""
+        felt, duals = np.flatnonzero(z > 1e-3 * NEGLIGIBLE * z.max()), np.zeros(self.rows)
+        own = felt if 4 * len(felt) < self.rows else slice(None)
+        duals[own] = ball_duals(self.cones.take(own), x, z[own])[0]
+        return duals
+
     def curvature(self, z: Array) -> Loss:
         """Squares whose Hessian is that of z'rows."""
         if self.grams is None:
@@ -86,6 +93,8 @@ class SmoothPart:
     def duals(self, x: Array, z: Array, others: Duals) -> Duals:
         """All the multipliers, given those of the balls' rows and those of `rest`."""
         parts = zip(self.balls, split_by_batch(z, self.balls), strict=True)
+        if all(self.is_ball):  # no dual vectors are needed, which spares every check two passes over the data
+            return replace(others, cones=tuple(balls.norm_duals(x, part) for balls, part in parts), cone_vectors=None)
         of_balls = (ball_duals(balls.cones, x, part) for balls, part in parts)
         of_rest = zip(others.cones, others.cone_vectors or (), strict=True)
         pairs = [next(of_balls) if is_ball else next(of_rest) for is_ball in self.is_ball]
