@@ -19,6 +19,12 @@ from chanceglm.program.balls import are_balls, ball_duals
 NEGLIGIBLE = 1e-6  # the share of the largest multiplier below which a row adds no curvature
 
 
+def _felt_rows(z: Array, share: float) -> Array | slice:
+    """The rows with over this share of the largest multiplier, if they are few, as near the end; else all."""
+    felt = np.flatnonzero(z > share * z.max())
+    return felt if 4 * len(felt) < len(z) else slice(None)
+
+
 class Balls:
     """Cones |v_i(x)| <= r_i, for constants r_i > 0, as |v_i(x)|^2 / r_i^2 - 1 <= 0."""
 
@@ -47,8 +53,7 @@ class Balls:
 
     def norm_duals(self, x: Array, z: Array) -> Array:
         """The cones' multipliers for the rows' multipliers z, with zero for the rows that are all but idle."""
-        felt, duals = np.flatnonzero(z > 1e-3 * NEGLIGIBLE * z.max()), np.zeros(self.rows)
-        own = felt if 4 * len(felt) < self.rows else slice(None)
+        own, duals = _felt_rows(z, 1e-3 * NEGLIGIBLE), np.zeros(self.rows)
         duals[own] = ball_duals(self.cones.take(own), x, z[own])[0]
         return duals
 
@@ -57,8 +62,7 @@ class Balls:
         if self.grams is None:
             rows, weights = self.spread.gram_rows(2.0 * z)
         else:
-            felt = np.flatnonzero(z > NEGLIGIBLE * z.max())  # near the end, only the few active rows
-            own = felt if 4 * len(felt) < self.rows else slice(None)
+            own = _felt_rows(z, NEGLIGIBLE)
             root = pivoted_cholesky(np.tensordot((2.0 * z * self.gram_weights)[own], self.grams[own], 1))
             rows, weights = self.spread.inner.combined(root), np.ones(len(root))
         return Loss(Squares(), np.zeros(rows.rows), weights, (rows,))

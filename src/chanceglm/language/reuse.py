@@ -35,10 +35,13 @@ def lasting(data: Any, name: str) -> Any:
     """Like `matrix`, for a copy that nobody will change."""
     if (sweep := _SWEEP.get()) is None:
         return matrix(data, name)
-    values = matrix(data, name) if sp.issparse(data) else floats(data, name, copy=None)
-    if values.size <= FEW_ENTRIES:
-        return matrix(data, name)
-    return sweep[0].own_copy(("data", next(sweep[1])), values, lambda: matrix(data, name))
+    is_sparse = sp.issparse(data)  # then putting it in a form to compare has already copied it
+    values = matrix(data, name) if is_sparse else floats(data, name, copy=None)
+
+    def copy() -> Any:
+        return values if is_sparse else matrix(data, name)
+
+    return copy() if values.size <= FEW_ENTRIES else sweep[0].own_copy(("data", next(sweep[1])), values, copy)
 
 
 def derived(values: Array, derive: Callable[[Array], T]) -> T:

@@ -49,8 +49,10 @@ def suits(smooth: Smooth) -> bool:
     return not program.linear[flat].any() and bool(np.count_nonzero(flat & (program.l1 == 0)) <= 30)
 
 
-def solve(folded: Folded, tol: float, deadline: float, start: Array | None, memo: Memo) -> Result:
-    """The result for the program before it was folded."""
+def solve(
+    folded: Folded, tol: float, deadline: float, start: Array | None, memo: Memo, *, is_retry: bool = False
+) -> Result:
+    """The result for the program before it was folded. In a retry the cold start has already failed."""
     smooth = folded.smooth
     search = Search(smooth, tol, deadline)
     earlier: list[Search] = memo.recall("search", search.shape, list)
@@ -65,6 +67,8 @@ def solve(folded: Folded, tol: float, deadline: float, start: Array | None, memo
         if np.isfinite((warm := smooth.evaluate(start)).value):
             result = search.run(warm, MOST_ITERATIONS, is_warm=not earlier)
     if result.status == "failed":
+        if is_retry:
+            return Result("failed", iterations=result.iterations)
         search = search if start is None else Search(smooth, tol, deadline)
         if (cold := search.cold_start()) is not None:
             result = search.run(cold, MOST_ITERATIONS)

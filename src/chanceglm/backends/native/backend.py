@@ -56,7 +56,7 @@ class NativeBackend(Backend):
         for result in _interior_attempts(program, tol, deadline, cones_as_rows=entries > MANY_CONE_ENTRIES):
             if has_knees and result.x is not None and result.status != "time_limit" and active_set.suits(folded.smooth):
                 # Between large targets the knee is narrow, and only Newton steps place the rows within it exactly.
-                yield active_set.solve(folded, tol, deadline, result.x, self.memo)
+                yield active_set.solve(folded, tol, deadline, result.x, self.memo, is_retry=True)
             yield result
 
 

@@ -1,4 +1,4 @@
-"""Equalities without their repeats, whose multipliers would be arbitrary and could grow without limit."""
+"""Equalities as dense rows, and without their repeats, whose multipliers could grow without limit."""
 
 from __future__ import annotations
 
@@ -15,12 +15,16 @@ from chanceglm.program.limits import require_memory
 DEPENDENT = 1e-12  # the share of its length that a row may lie outside the span of the others
 
 
+def dense_equalities(batches: Sequence[AffineMap]) -> list[Array]:
+    require_memory(32 * sum(rows.rows * rows.size for rows in batches), "the dense form of the equalities")
+    return [rows.to_dense() for rows in batches]
+
+
 def independent_rows(batches: Sequence[AffineMap]) -> tuple[list[AffineMap], Array]:
     """A largest independent set of the rows, as at most one dense batch, and their positions among all."""
     if not batches:
         return [], NO_COLUMNS
-    require_memory(32 * batches[0].size * sum(rows.rows for rows in batches), "the dense form of the equalities")
-    matrix = np.concatenate([rows.to_dense() for rows in batches])
+    matrix = np.concatenate(dense_equalities(batches))
     triangle, order = qr(matrix.T * reciprocal(np.linalg.norm(matrix, axis=1)), mode="r", pivoting=True)
     kept = np.sort(order[: np.count_nonzero(np.abs(triangle.diagonal()) > DEPENDENT)])
     return [AffineMap.of(matrix[kept])] if len(kept) else [], kept

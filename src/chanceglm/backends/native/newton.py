@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from scipy.linalg.lapack import dgetrf, dgetrs, dpotrs
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
+from chanceglm.backends.native.equalities import dense_equalities
 from chanceglm.backends.native.layout import Layout, LocalPart
 from chanceglm.backends.native.quadratic import cholesky
 from chanceglm.program import AffineMap, Array, Loss
@@ -36,8 +37,7 @@ class NewtonSystem:
         #: Terms on both kinds of variable.
         self.coupled: list[tuple[AffineMap, LocalPart, Array]] = []
         #: Border rows B with [[H, B'], [B, -signs]]; an equality's sign is 0.
-        require_memory(32 * layout.size * sum(rows.rows for rows in equalities), "the dense form of the equalities")
-        self.border = [rows.to_dense() for rows in equalities]
+        self.border = dense_equalities(equalities)
         self.signs = [np.zeros(rows.rows) for rows in equalities]
         self.equality_count = sum(rows.rows for rows in equalities)
 
