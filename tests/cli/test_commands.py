@@ -6,7 +6,10 @@ import sys
 from functools import partial
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import chanceglm as cg
@@ -195,6 +198,59 @@ def test_no_output_overwrites_an_input(run, tmp_path):
         assert "no folder" in run(*command, "nowhere/b.csv", code=2)
     assert "not overwritten" in run("predict", "m.csv", "a.csv", "-o", "m.csv", code=2)
     assert (tmp_path / "a.csv").read_text() == content
+
+
+@pytest.fixture
+def line(run, tmp_path):
+    """Saves y = 1 + 2 x as m.json."""
+    (tmp_path / "line.csv").write_text("x,y\n0,1\n1,3\n2,5\n")
+    run("fit", "line.csv", "-t", "y", "--save", "m.json")
+
+
+def test_a_redirected_input_is_not_overwritten(line, tmp_path):
+    command = [sys.executable, "-m", "chanceglm", "predict", "m.json", "-", "--no-keep", "-o", "line.csv"]
+    with (tmp_path / "line.csv").open() as stream:
+        assert "not overwritten" in subprocess.run(command, stdin=stream, capture_output=True, text=True).stderr
+    assert (tmp_path / "line.csv").read_text().startswith("x,y\n")
+
+
+def test_a_model_replaces_only_a_model(run, line, tmp_path):
+    (tmp_path / "other.csv").write_text("a,b\n")
+    for command in ("fit", "slr"):
+        assert "not a saved model" in run(command, "line.csv", "-t", "y", "--save", "other.csv", code=2)
+    assert (tmp_path / "other.csv").read_text() == "a,b\n"
+    run("fit", "line.csv", "-t", "x", "--save", "m.json")
+    assert cg.load_model("m.json").response == "x"
+
+
+def test_predict_copies_codes_as_they_are(run, line, tmp_path):
+    codes = {"icd": ["250.10", "401.9"], "well": ["1E5", "2"], "phone": ["612 345 678", "1"], "v": ["250", "250.0"]}
+    numbers = {"x": ["1.50", "2.00"], "n": ["7", ""], "z": ["1.0", "1e-05"]}
+    pd.DataFrame(codes | numbers).to_csv("a.csv", index=False)
+    expected = codes | {"x": [1.5, 2], "n": [7, None], "z": [1, 1e-5]}
+    run("predict", "m.json", "a.csv", "-o", "p.parquet")
+    assert pq.read_table("p.parquet", columns=list(expected)).to_pydict() == expected
+    run("predict", "m.json", "a.csv", "-o", "p.xlsx")
+    columns = openpyxl.load_workbook("p.xlsx").active.iter_cols(max_col=len(expected), values_only=True)
+    assert {name: cells for name, *cells in columns} == expected
+
+
+def test_predict_copies_parquet_columns_of_any_type(run, line):
+    big = 1234567890123456789
+    table = pa.table({"x": [1, 2], "id": [big, None], "ids": [[big, None], None], "blob": [b"\xff\x00", b"text"]})
+    pq.write_table(table, "a.parquet")
+    run("predict", "m.json", "a.parquet", "-o", "p.parquet")
+    assert pq.read_table("p.parquet", columns=table.column_names).to_pydict() == table.to_pydict()
+    assert pd.read_parquet("p.parquet")["prediction"].tolist() == pytest.approx([3, 5])
+    expected = [[str(big), f"[{big}, None]", "0xff00"], ["", "", "text"]]
+    for name, read in {"p.csv": pd.read_csv, "p.xlsx": partial(pd.read_excel, engine="calamine")}.items():
+        run("predict", "m.json", "a.parquet", "-o", name)
+        assert read(name, dtype=str, na_filter=False).iloc[:, 1:4].to_numpy().tolist() == expected
+
+
+def test_several_rows_to_skip_are_named_as_options(run, tmp_path):
+    (tmp_path / "a.csv").write_text("id,y\na,1\nb,2\nc,3\nMean,2\nSD,1\n")
+    assert "--skip-rows 5 --skip-rows 6;" in run("fit", "a.csv", "-f", "y ~ 1", code=2)
 
 
 def test_separation_is_a_result_but_leaves_fit_no_model(run):

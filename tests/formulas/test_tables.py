@@ -1,5 +1,6 @@
 import gzip
 import os
+import re
 
 import numpy as np
 import openpyxl
@@ -171,3 +172,82 @@ def test_digits_declared_as_text_are_not_retyped():
     assert list(cg.model_data("y ~ code", frame).X) == ["code[T.12]"]
     with pytest.raises(ValueError, match="'dose' of data holds decimal numbers as text"):
         cg.model_data("y ~ dose", frame)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ['4,4,"see chart', "9,5,c", "8,7,e"],
+        ['4,4,"see chart', "9,5,c", '8,7,"e"', ""],
+        ['4,4,"see ""A""', '8,7,"e"'],
+        ['4,4,"see chart', "9,5,c", '8,7,5"'],
+        ['4,4,"', "9,5,c", "", '8,7,"', "1,1,a"],
+        ['4,4,"', '8,7,"', ""],
+        ['4,",c', '8,",d'],
+        ['4,4,"cut sho'],
+    ],
+)
+@pytest.mark.parametrize("separator", ",\t")
+def test_a_stray_quote_swallows_no_rows(tmp_path, separator, rows, end):
+    content = end.join(["y,x,note", f'1,1,"two{end}lines"', *rows]).replace(",", separator)
+    with pytest.raises(ValueError, match=r"row 3 of data\.csv opens a quote"):
+        read(tmp_path, content, formula="y ~ x")
+
+
+def test_quoted_cells_are_read_as_they_were_written(tmp_path):
+    notes = ["a\nb,c", "1 High St, Flat 2\nLeeds, W. Yorks\nUK, LS1", '"', 'a,"\n"b', "\nsee\n", "a,", '5" pipe', "z\n"]
+    pd.DataFrame({"y": range(8), "x": range(8), "note": notes}).to_csv(tmp_path / "a.csv", index=False)
+    assert cg.read_table(tmp_path / "a.csv").cells["note"].tolist() == notes
+    assert read(tmp_path, 'y,x,note\n0,1,5" pipe\n1,2,"Big" Joe\n1,3,6" pipe', formula="y ~ x").y.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + C(other)"])
+def test_only_the_models_numbers_decide_the_decimal_mark(tmp_path, formula):
+    assert read(tmp_path, 'y,x,other\n0,1.250,"1,2"\n1,2,3\n', formula=formula).X["x"].tolist() == [1.25, 2]
+    for content in ("y;x;other\n0;1.250;2.1\n1;980;2.2\n", "y\tx\tother\n0\t1.250\t2,1\n1\t980\t2,2\n"):
+        with pytest.raises(ValueError, match="decimals or thousands"):
+            read(tmp_path, content, formula=formula)
+
+
+def test_one_column_may_have_decimal_commas(tmp_path):
+    (tmp_path / "a.csv").write_text("x\n1,5\n7\n2,25\n")
+    with pytest.raises(ValueError, match=r"one column.*decimal=','"):
+        cg.read_table(tmp_path / "a.csv")
+    assert cg.model_data("x ~ 1", cg.read_table(tmp_path / "a.csv", decimal=",")).y.tolist() == [1.5, 7, 2.25]
+    assert read(tmp_path, 'x\n"1,5"\n7\n', formula="x ~ 1").y.tolist() == [1.5, 7]
+    assert read(tmp_path, "y,x\n1,5\n2,6\n", formula="y ~ x", decimal=",").y.tolist() == [1, 2]
+
+
+CASES = "id,y,x\na,1,2\nb,3,1\nc,2,4\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "rows"),
+    [
+        ("Total (n=3),6,7\n", 5),
+        ("Total,6,7\nSource: registry of 2020,,\n", [5, 6]),
+        ("Mean,2,2.33\nSD,1,1.53\n", [5, 6]),
+        ("Sum:,6,7\n\nMean,2,2.33\nStd. dev.,1,1.53\nNote,see text,\n", [5, 7, 8, 9]),
+    ],
+)
+def test_totals_are_found_above_other_statistics_and_footnotes(tmp_path, ending, rows):
+    with pytest.raises(ValueError, match=rf"row 5.*summary.*skip_rows={re.escape(str(rows))};"):
+        read(tmp_path, CASES + ending, formula="y ~ x")
+    assert read(tmp_path, CASES + ending, formula="y ~ x", skip_rows=rows).y.tolist() == [1, 3, 2]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["Total,6,7\nValero,1,1\n", "SC,1,1\nSD,6,7\n", "Total fat,1,1\nMax,2,2\n", "Mean (a),1,1\nMean (b),2,2\n"],
+)
+def test_data_that_resemble_totals_are_kept(tmp_path, ending):
+    assert len(read(tmp_path, CASES + ending, formula="y ~ x").y) == 5
+
+
+@pytest.mark.parametrize("marker", [".", "<0.5"])
+def test_a_marker_in_most_rows_does_not_make_numbers_categories(tmp_path, marker):
+    content = "y,x\n" + f"0,{marker}\n" * 9 + "1,1.5\n0,2.5\n"
+    with pytest.raises(ValueError, match=rf"'x' must hold numbers, but has '{marker}' in row 2"):
+        read(tmp_path, content, formula="y ~ x")
+    assert read(tmp_path, content, formula="y ~ C(x)").X.shape == (11, 2)

@@ -18,7 +18,8 @@ EXIT_CODES = (
 )
 # The library's messages name its arguments, as in header_row=3. Here those are options.
 ARGUMENTS = re.compile(
-    r"\b(header_row|encoding|separator|decimal|sheet|na|skip_rows|skip_missing|family|positive|by|scale)=(True|'[^']*'|\d+|)"
+    r"\b(header_row|encoding|separator|decimal|sheet|na|skip_rows|skip_missing|family|positive|by|scale)"
+    r"=(True|'[^']*'|\d+|\[[\d, ]+\]|)"
 )
 PHRASES = {
     "report `.limiting_fit`": "run `chanceglm separation --limiting-fit`",
@@ -63,7 +64,8 @@ def _exit_code(error: Exception) -> int:
 
 def _as_option(match: re.Match[str]) -> str:
     name, value = match.groups()
-    return f"--{name.replace('_', '-')} {'' if value == 'True' else value}".rstrip()
+    values = value[1:-1].split(", ") if value.startswith("[") else ["" if value == "True" else value]
+    return " ".join(f"--{name.replace('_', '-')} {value}".rstrip() for value in values)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -66,8 +67,19 @@ def require_output(path: Path | None, *inputs: Path) -> None:
     from chanceglm.tables.atomic import require_writable
 
     target = require_writable(path)
-    if target.exists() and any(source.exists() and target.samefile(source) for source in inputs):
+    read = [os.fstat(0) if str(source) == "-" else source.stat() for source in inputs]
+    if target.exists() and any(os.path.samestat(target.stat(), source) for source in read):
         raise ValueError(f"{path} is an input of this command, and is not overwritten; give the output another name")
+
+
+def require_model_output(path: Path | None, source: Path) -> None:
+    """A model takes the place of no file but an empty one or another model."""
+    require_output(path, source)
+    if path is not None and path.exists() and path.stat().st_size:
+        from chanceglm.formulas.storage import is_saved_model
+
+        if not is_saved_model(path):
+            raise ValueError(f"{path} is not a saved model, and is not overwritten; give --save another name")
 
 
 def formula_of(target: str | None, formula: str | None) -> str:

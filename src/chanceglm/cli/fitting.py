@@ -10,7 +10,7 @@ from typer import Option
 import chanceglm as cg
 from chanceglm.cli import options, output
 from chanceglm.cli.failures import in_commands
-from chanceglm.cli.files import TableFile, formula_of, reads_table, require_output
+from chanceglm.cli.files import TableFile, formula_of, reads_table, require_model_output
 from chanceglm.cli.problems import print_audit, solution_fields
 
 FAMILIES = (
@@ -71,7 +71,7 @@ def fit(
         raise ValueError("--among chooses the rows of --cap or --floor, and neither is given")
     if not 0 < level < 1:
         raise ValueError(f"--level must be a probability strictly between 0 and 1, not {level:g}")
-    require_output(save, file.path)
+    require_model_output(save, file.path)
     with file.opened("Fitting") as table:
         laws: dict[str, Any] = {"law": law} if law else {}
         rules: list[Any] = [] if stable is None else [cg.StableScore(stable, level, **laws)]
@@ -133,7 +133,7 @@ def slr(
 ) -> None:
     """Fit a stochastic logistic regression to a table."""
     formula, counts = formula_of(target, formula), _counts(n_groups)
-    require_output(save, file.path)
+    require_model_output(save, file.path)
     with file.opened("Fitting") as table:
         model = cg.fit_slr(
             formula,

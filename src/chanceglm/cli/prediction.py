@@ -42,12 +42,11 @@ def predict(
     fitted = cg.load_model(model)
     with file.opened("Predicting") as table:
         found = fitted.predictions(table, offset=offset, skip_missing=skip_missing)
-        cells, decimal = (
-            table.cells if keep else table.cells[[]],
-            "," if not table.typed and table.marks == [","] else ".",
-        )
-        if suffix in (".xlsx", ".parquet"):
-            cells = writing.with_numbers(cells, decimal)
+        quantities = [table.resolve(name) for name in fitted.design.quantities(offset=offset)]
+        marks = table.for_model(dict.fromkeys(quantities, "number")).likely_marks
+        cells, decimal = table.cells if keep else table.cells[[]], "," if not table.typed and marks == [","] else "."
+        if suffix in (".xlsx", ".parquet") and not table.typed:
+            cells = writing.with_numbers(cells, decimal, quantities)
         if destination is not None:
             writing.write_table(_beside(cells, found), destination, table.separator, decimal)
     if destination is not None:

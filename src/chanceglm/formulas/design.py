@@ -43,7 +43,7 @@ class Design:
     def learn(cls, parsed: Parsed, offsets: list[Expression], rows: Rows) -> tuple[Design, dict[str, Any]]:
         """The design, and the values of its factors on these rows."""
         design = cls(parsed.intercept, parsed.terms, offsets, {})
-        for name in wanted_kinds([*design.factors.values(), *offsets]):
+        for name in design.needs():
             values = rows.columns[name]
             design.kinds[name] = "number" if getattr(values, "categories", values).dtype.kind in "biuf" else "text"
         values = {text: rows.evaluate(factor, design.state) for text, factor in design.factors.items()}
@@ -62,6 +62,16 @@ class Design:
     @cached_property
     def factors(self) -> dict[str, Expression]:
         return {factor.text: factor for term in self.terms for factor in term}
+
+    def needs(self, *, offset: bool = True) -> dict[str, Kind]:
+        """The columns that a prediction reads, as the formula takes them."""
+        return wanted_kinds([*self.factors.values(), *(self.offsets if offset else ())])
+
+    def quantities(self, *, offset: bool) -> list[str]:
+        """Those of them that are numbers, and not labels written in digits."""
+        return [
+            name for name, kind in self.needs(offset=offset).items() if (kind, self.kinds[name]) == ("auto", "number")
+        ]
 
     def values(self, rows: Rows) -> dict[str, Any]:
         """The value of each factor on new rows."""

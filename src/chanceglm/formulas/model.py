@@ -13,7 +13,7 @@ import pandas as pd
 
 from chanceglm.families import Family, Hinge
 from chanceglm.formulas.design import Design
-from chanceglm.formulas.rows import Rows, wanted_kinds
+from chanceglm.formulas.rows import Rows
 from chanceglm.program import Array
 from chanceglm.tables.reading import as_table
 
@@ -80,7 +80,7 @@ class FittedModel:
         missing value gets missing predictions and is no error.
         """
         table, design = as_table(data), self.design
-        needed = wanted_kinds([*design.factors.values(), *(design.offsets if offset else ())])
+        needed = design.needs(offset=offset)
         rows = Rows.read(table, {name: design.kinds[name] for name in needed}, self.functions, skip_missing)
         scores = self._scores(rows)
         if offset and (shift := design.offset(rows)) is not None:

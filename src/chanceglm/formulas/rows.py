@@ -25,6 +25,7 @@ class Rows:
 
     @classmethod
     def read(cls, table: Table, kinds: Mapping[str, Kind], functions: Mapping[str, Any], skip_missing: bool) -> Rows:
+        table = table.for_model(kinds)
         columns = {name: table.column(name, kind) for name, kind in kinds.items()}
         gaps = {name: gap for name, values in columns.items() if (gap := pd.isna(values)).any()}
         if not gaps:
@@ -34,7 +35,8 @@ class Rows:
         if not skip_missing:
             name = next(name for name, gap in gaps.items() if gap[first])
             cell = table.cells[table.resolve(name)].iloc[first]
-            word = f" If {cell!r} is a value, give na=''." if isinstance(cell, str) and cell.strip() else ""
+            is_default = table.na is None and isinstance(cell, str) and cell.strip()
+            word = f" If {cell!r} is a value, give na=''." if is_default else ""
             raise ValueError(
                 f"column {name!r} has a missing value in {table.place(first)}; {count} of {len(table)} rows have one. "
                 f"Fill them in, or leave those rows out with skip_missing=True.{word}"

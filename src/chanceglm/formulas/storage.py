@@ -16,7 +16,6 @@ from chanceglm import families
 from chanceglm.formulas.design import Design
 from chanceglm.formulas.expressions import Expression
 from chanceglm.formulas.model import FittedModel
-from chanceglm.formulas.rows import wanted_kinds
 from chanceglm.tables.atomic import replacing
 
 FORMAT, VERSION = "chanceglm-model", 1
@@ -49,6 +48,12 @@ def save_model(model: FittedModel, path: str | os.PathLike[str]) -> None:
     document = {"format": FORMAT, "version": VERSION, "sha256": checksum(content), "model": content}
     with replacing(path) as stream:
         stream.write(json.dumps(document, indent=1).encode() + b"\n")
+
+
+def is_saved_model(path: Path) -> bool:
+    """Whether the file begins as a saved model does, even if it is damaged further on."""
+    with path.open("rb") as stream:
+        return f'"{FORMAT}"'.encode() in stream.read(200)
 
 
 def checksum(content: Any) -> str:
@@ -119,7 +124,7 @@ def _model(content: dict[str, Any], functions: Mapping[str, Any]) -> FittedModel
     intercept = np.array(content["intercept"], dtype=float).reshape(scores)
     if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
         raise ValueError("a coefficient is not finite")
-    used = wanted_kinds([*design.factors.values(), *design.offsets])
+    used = design.needs()
     if any(design.kinds[name] not in ("number", "text") for name in used) or design.levels.keys() - design.factors:
         raise ValueError("its columns, terms and levels disagree")
     formula, response, record = str(content["formula"]), str(content["response"]), dict(content["record"])

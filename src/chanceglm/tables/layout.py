@@ -1,21 +1,26 @@
-"""Where a file's header is, and what separates its cells."""
+"""Where a file's header is, what separates its cells, and whether totals follow its data."""
 
 from __future__ import annotations
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from chanceglm.tables import spelling
-from chanceglm.tables.table import UNNAMED
+from chanceglm.tables.table import UNNAMED, as_text
 
 FIRST_ROWS = 50
 SEPARATORS = "\t;|,"
+LAST_ROWS = 12
+TOTALS = re.compile(r"(?i)((grand )?totals?|sum|average|mean)[ :]*(\(.*\)|,? n ?= ?\d+)?:?")
+STATISTICS = re.compile(r"(?i)(s\.?[de]\.?|sem|std?|stdev|standard|var(iance)?|median|min(imum)?|max(imum)?|n|count)\b")
 
 
 def first_rows(text: str, separator: str, count: int) -> list[list[str]]:
@@ -25,7 +30,7 @@ def first_rows(text: str, separator: str, count: int) -> list[list[str]]:
         raise ValueError(f"the first rows cannot be split into cells ({error}). Is a quote left open?") from None
 
 
-def find_separator(text: str, skipped: int) -> str:
+def find_separator(text: str, skipped: int, decimal: str | None, source: str) -> str:
     """The one that splits most rows alike. At a tie a comma loses, as it may be a decimal mark."""
 
     def merit(separator: str) -> int:
@@ -33,7 +38,21 @@ def find_separator(text: str, skipped: int) -> str:
         return max((count for width, count in widths.items() if width > 1), default=0)
 
     best = max(SEPARATORS, key=merit)
+    if best == "," and _is_one_column(first_rows(text, ";", skipped + FIRST_ROWS)[skipped:], decimal):
+        if decimal is None:
+            raise ValueError(
+                f"{source} has one name above numbers with commas. If it is one column, name the decimal mark: "
+                "decimal=',' or decimal='.'; if commas separate its cells, give separator=','"
+            )
+        return ";"
     return best if merit(best) else ","
+
+
+def _is_one_column(rows: list[list[str]], decimal: str | None) -> bool:
+    """Whether each comma is inside a number that fills its line. With no header, only decimal="," says so."""
+    lines = [line for row in rows if (line := ";".join(row).strip())]
+    commas = [line for line in lines if "," in line]
+    return bool(commas) and _count_numbers(commas) == len(commas) and ("," not in lines[0] or decimal == ",")
 
 
 def find_header(rows: Sequence[Sequence[str]], header_row: int | None, source: str) -> tuple[int, list[str]]:
@@ -69,6 +88,27 @@ def _evident_header(rows: Sequence[Sequence[str]], filled: dict[int, int], sourc
             f"header_row={first}; with header_row=0 the columns are called x1, x2 and so on"
         )
     return first
+
+
+def refuse_totals(cells: pd.DataFrame, source: str) -> None:
+    """A row of totals, with nothing below it but other statistics and footnotes, would be fitted as one more case."""
+    last = [[str(cell).strip() for cell in row] for row in cells.iloc[2:].tail(LAST_ROWS).to_numpy(dtype=object)]
+    first = None
+    for back, row in enumerate(reversed(last), 1):
+        has_numbers = _count_numbers(row) > 0
+        for k, label in enumerate(row[:3]):
+            if (total := TOTALS.fullmatch(label)) and (has_numbers or back == 1):
+                alike = pc.match_substring_regex(as_text(cells.iloc[:, k]), rf"^\s*{total[1]}[ :]*(\(|$)")
+                if pc.sum(alike, min_count=0).as_py() <= 1:  # a label that recurs is a category
+                    first = back, label
+        if has_numbers and not any(TOTALS.fullmatch(label) or STATISTICS.match(label) for label in row[:3]):
+            break
+    if first is not None:
+        rows = cells.index[-first[0] :].tolist()
+        raise ValueError(
+            f"row {rows[0]} of {source} is labelled {first[1]!r}, and looks like a summary of the others. "
+            f"Give skip_rows={rows if len(rows) > 1 else rows[0]}; if it is data, change the label"
+        )
 
 
 def _count_numbers(row: Sequence[str]) -> int:

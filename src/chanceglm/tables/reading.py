@@ -20,12 +20,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from chanceglm.program.limits import require_memory
-from chanceglm.tables.layout import FIRST_ROWS, find_header, find_separator, first_rows
+from chanceglm.tables.layout import FIRST_ROWS, find_header, find_separator, first_rows, refuse_totals
+from chanceglm.tables.quoting import require_closed_quotes
 from chanceglm.tables.table import UNNAMED, Table, as_text, listed
 
 EXCEL, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".zip", ".rds", ".sav", ".dta")
-TOTALS = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 BLOCK = 1 << 22  # bytes parsed at a time, which no row may exceed
 
 
@@ -60,9 +60,10 @@ def read_table(
         if suffix in EXCEL:
             cells = _sheet(path, sheet, header_row, unwanted, notes)
         else:
-            cells, separator = _delimited(_utf8(path, encoding, source), separator, header_row, unwanted, source)
+            raw = _utf8(path, encoding, source)
+            cells, separator = _delimited(raw, separator, decimal, header_row, unwanted, source)
         cells = _without_blanks(cells, notes)
-        _refuse_totals(cells, source)
+        refuse_totals(cells, source)
     if not len(cells):
         raise ValueError(f"{source} has no rows of data")
     markers = [na] if isinstance(na, str) else na
@@ -95,9 +96,14 @@ def _parquet(path: Path) -> pd.DataFrame:
     with _opened_as(path, "Parquet") as stream:
         shape = pyarrow.parquet.read_metadata(stream)
         require_memory(8 * shape.num_rows * shape.num_columns, f"its {shape.num_rows} x {shape.num_columns} cells")
-        cells = pd.read_parquet(stream)
+        cells = pyarrow.parquet.read_table(stream).to_pandas(types_mapper=_exact_type)
     cells = cells.reset_index() if any(cells.index.names) else cells
     return cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row"))
+
+
+def _exact_type(kind: pa.DataType) -> pd.ArrowDtype | None:
+    """NumPy would hold whole numbers beside a null as floats, which lose digits."""
+    return pd.ArrowDtype(kind) if pa.types.is_integer(kind) or pa.types.is_nested(kind) else None
 
 
 def _sheet(
@@ -148,16 +154,17 @@ def _utf8(path: Path, encoding: str, source: str) -> bytes:
 
 
 def _delimited(
-    raw: bytes, separator: str | None, header_row: int | None, unwanted: list[int], source: str
+    raw: bytes, separator: str | None, decimal: str | None, header_row: int | None, unwanted: list[int], source: str
 ) -> tuple[pd.DataFrame, str]:
     if declared := re.match(rb"sep=(.)(?=[\r\n])", raw):  # Excel's hint
         separator, raw = separator or declared[1].decode(), raw[declared.end() :]
     opening = raw[:BLOCK].decode(errors="ignore")
     separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
-    separator = separator or find_separator(opening, max((header_row or 0) - 1, 0))
+    separator = separator or find_separator(opening, max((header_row or 0) - 1, 0), decimal, source)
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
         raise ValueError(f"separator must be one character, or 'tab', not {separator!r}")
     header_row, names = find_header(first_rows(opening, separator, (header_row or 0) + FIRST_ROWS), header_row, source)
+    require_closed_quotes(raw, separator, len(names), source)
     skipped, ragged = [], []
 
     def on_ragged(row: Any) -> str:
@@ -179,15 +186,13 @@ def _delimited(
         )
     except pa.ArrowInvalid as error:
         if not ragged:
-            raise ValueError(f"{source} cannot be split into rows; is a quote left open? {error}") from None
+            raise ValueError(f"{source} cannot be split into rows of up to 4 MB: {error}") from None
         raise ValueError(
             f"row {ragged[0].number} of {source}, {ragged[0].text[:60]!r}, has {ragged[0].actual_columns} cells where "
             f"the header has {len(names)}. Correct it; if it is not data, give skip_rows={ragged[0].number}; if cells "
             f"are not separated by {separator!r}, or the names are in another row, give separator= or header_row="
         ) from None
     numbers = np.delete(np.arange(1, len(grid) + len(skipped) + 1), np.array(skipped, dtype=np.intp) - 1)
-    if len(grid) and grid[keys[-1]][-1].as_py().endswith(("\n", "\r")) and not raw[-99:].rstrip().endswith(b'"'):
-        raise ValueError(f"row {numbers[-1]} of {source} opens a quote that is never closed")
     if f'{separator} "' in opening:  # after a space, the parser takes quotes for text
         grid = pa.table([pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1") for column in grid.columns], keys)
         names = [re.sub(r'^"(.*)"$', r"\1", name) for name in names]
@@ -212,14 +217,3 @@ def _without_blanks(cells: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         cells = cells.drop(index=cells.index[empty])
     unused = [name for name in cells.columns if name.startswith(UNNAMED) and blank(cells[name]).all()]
     return cells.drop(columns=unused) if unused else cells
-
-
-def _refuse_totals(cells: pd.DataFrame, source: str) -> None:
-    """A last row that is labelled as the total would be fitted as one more case."""
-    for k in range(min(cells.shape[1], 3) if len(cells) > 2 else 0):
-        label = cells.iloc[-1, k]
-        if isinstance(label, str) and TOTALS.fullmatch(label.strip()) and (cells.iloc[:, k] == label).sum() == 1:
-            raise ValueError(
-                f"row {cells.index[-1]} of {source} is labelled {label!r}, and looks like a summary of the others. "
-                f"Give skip_rows={cells.index[-1]}; if it is data, change the label"
-            )

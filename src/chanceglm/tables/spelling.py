@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -53,8 +54,8 @@ def truth_values(cells: pa.Array) -> pa.Array | None:
     return positions.cast(pa.float64())
 
 
-def evident_marks(cells: pa.Array) -> list[str]:
-    """The decimal marks that some cell has beyond doubt."""
-    point, comma = are_numbers(cells, "."), are_numbers(cells, ",")
-    only = {".": pc.and_not(point, comma), ",": pc.and_not(comma, point)}
-    return [mark for mark, found in only.items() if pc.any(found).as_py()]
+def evident_marks(cells: pa.Array, width: int) -> list[str]:
+    """The decimal marks that some column of numbers has beyond doubt. `cells` holds rows of `width`, end to end."""
+    point, comma = (np.asarray(are_numbers(cells, mark).fill_null(True)).reshape(-1, width) for mark in ".,")
+    numeric = (point | comma).all(axis=0)
+    return [mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only[:, numeric].any()]

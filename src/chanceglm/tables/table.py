@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -31,7 +31,7 @@ class Table:
     """`cells` holds what the source holds. For a file, its index is the row number that a spreadsheet shows.
 
     `typed` says that the source tells text from numbers, so that a column of digits given as text stays text.
-    `notes` records what was done in reading.
+    `notes` records what was done in reading. `numeric` names the columns that a model may read as numbers.
     """
 
     cells: pd.DataFrame
@@ -41,6 +41,7 @@ class Table:
     decimal: str | None = None
     na: Sequence[str] | None = None
     notes: list[str] = field(default_factory=list)
+    numeric: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         names = pd.Index([str(name) for name in self.cells.columns])
@@ -87,13 +88,26 @@ class Table:
             groups.setdefault(_folded(name), []).append(name)
         return groups
 
+    def for_model(self, kinds: Mapping[str, Kind]) -> Table:
+        """The table for a model that reads these columns. No others then decide how a number is read."""
+        return replace(self, numeric=[self.resolve(name) for name, kind in kinds.items() if kind in ("auto", "number")])
+
     @cached_property
     def marks(self) -> list[str]:
-        """The decimal mark given, or those that the first rows show beyond doubt."""
-        if self.decimal:
-            return [self.decimal]
-        sample = self.cells.head(max(20, SAMPLE_CELLS // max(self.cells.shape[1], 1))).to_numpy(dtype=object).ravel()
-        return spelling.evident_marks(pa.array([cell.strip() for cell in sample if isinstance(cell, str)], pa.string()))
+        """The decimal mark given, or those that the model's columns show beyond doubt."""
+        return [self.decimal] if self.decimal else self._evident_marks(self.numeric)
+
+    @cached_property
+    def likely_marks(self) -> list[str]:
+        """Failing `marks`, those of any column. That is enough to raise a doubt, or to write in the same style."""
+        return self.marks or ([] if self.separator == "," else self._evident_marks(list(self.cells.columns)))
+
+    def _evident_marks(self, names: Sequence[str]) -> list[str]:
+        if not names:
+            return []
+        sample = self.cells.head(max(20, SAMPLE_CELLS // len(names)))[list(names)].to_numpy(dtype=object).ravel()
+        text = pa.array([cell if isinstance(cell, str) else None for cell in sample], pa.string())
+        return spelling.evident_marks(self._cleaned(text), len(names))
 
     def column(self, name: str, kind: Kind = "auto") -> Any:
         """Floats with NaN for a missing cell, or a Categorical."""
@@ -147,7 +161,7 @@ class Table:
         )
 
     def _numbers(self, name: str, text: pa.Array) -> pa.Array | None:
-        usual = self.marks == ["."] or (not self.marks and self.separator != ";")
+        usual = self.marks == ["."] or ("," not in self.likely_marks and self.separator != ";")
         if usual and (plain := spelling.plain_numbers(text)) is not None:
             return plain
         text = self._cleaned(text)
@@ -174,6 +188,10 @@ class Table:
             row = np.argmax(np.append(among, False)[codes])
             return f"{labels[row]!r} in {self.place(row)}"
 
+        def are_most(among: Any) -> bool:
+            """Of the cells, or of the distinct ones: a marker such as <0.5 may fill most rows."""
+            return 2 * (counts @ among) >= counts.sum() or 2 * among.sum() > len(among)
+
         valid = {mark: np.asarray(spelling.are_numbers(levels, mark)) for mark in ".,"}
         mark = self.marks[0] if len(self.marks) == 1 else max(valid, key=lambda mark: counts @ valid[mark])
         either, as_labels = valid["."] | valid[","], f"if these are categories, write C({quoted(name)})"
@@ -183,9 +201,9 @@ class Table:
                 f"column {name!r} has {first(~valid[mark])}, but the decimal mark is taken to be {mark!r}. "
                 f"Use one mark throughout, and name it with decimal=',' or decimal='.'; {as_labels}"
             )
-        if 2 * (counts @ with_unit) >= counts.sum():
+        if are_most(with_unit):
             raise ValueError(f"column {name!r} has {first(with_unit)}. Remove the unit from the cells; {as_labels}")
-        if is_refused or 2 * (counts @ either) >= counts.sum():
+        if is_refused or are_most(either):
             word = labels[row := np.argmax(np.append(~either, False)[codes])]
             advice = ["Correct the cell"]
             if self.source != "data":
@@ -206,11 +224,27 @@ class Table:
 
 def as_text(cells: pd.Series) -> pa.ChunkedArray:
     """Each cell as text, or null. A whole number has no decimals, whatever type held it."""
-    if cells.dtype.kind == "f" or isinstance(cells.dtype, pd.StringDtype | pd.ArrowDtype):
+    if is_nested(cells) or cells.dtype == object:
+        spelt = [None if gap else cell_text(cell) for cell, gap in zip(cells.tolist(), cells.isna(), strict=True)]
+        text = pa.array(spelt, pa.string())
+    elif cells.dtype.kind == "f" or isinstance(cells.dtype, pd.StringDtype | pd.ArrowDtype):
         text = pa.array(cells, from_pandas=True)
     else:
         text = pa.array(cells.astype(str).where(cells.notna(), None), from_pandas=True)
     return (text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text])).cast(pa.string())
+
+
+def is_nested(cells: pd.Series) -> bool:
+    """Whether the cells are Arrow's lists, records or maps."""
+    return isinstance(cells.dtype, pd.ArrowDtype) and pa.types.is_nested(cells.dtype.pyarrow_dtype)
+
+
+def cell_text(cell: Any) -> str:
+    """Bytes that are not text are given in hexadecimal."""
+    if not isinstance(cell, bytes):
+        return str(cell)
+    text = cell.decode(errors="surrogateescape")
+    return text if "".join(text.split()).isprintable() else f"0x{cell.hex()}"
 
 
 def listed(items: Any, most: int = 12) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,13 +14,14 @@ import pyarrow.compute as pc
 
 from chanceglm.tables import spelling
 from chanceglm.tables.atomic import replacing
-from chanceglm.tables.table import as_text
+from chanceglm.tables.table import as_text, cell_text, is_nested
 
 FORMATS = (".csv", ".tsv", ".xlsx", ".parquet")
 SHEET_ROWS, SHEET_COLUMNS, CELL_LENGTH = 1_048_575, 16_384, 32_767
 BLOCK = 1 << 16
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-CODE = r"^\s*([+-]?0\d|\+|-?\d{16,}\s*$)"  # as a number it would lose a leading zero, a plus or its last digits
+PLAIN = r"^-?(0|[1-9]\d{0,14})(\.(0|\d*[1-9])(e[+-]\d\d)?|e-\d\d)?$"  # as a program prints a number
+TOO_PRECISE = r"[1-9](\.?\d){17}"
 
 
 def require_format(path: str | os.PathLike[str]) -> str:
@@ -35,24 +37,35 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], separator: st
         if suffix == ".xlsx":
             _write_sheet(frame, stream)
         elif suffix == ".parquet":
-            mixed = {name: as_text(cells) for name, cells in frame.items() if _is_mixed(cells)}
-            frame.assign(**{name: np.asarray(text) for name, text in mixed.items()}).to_parquet(stream, index=False)
+            _write_parquet(frame, stream)
         else:
             write_delimited(frame, stream, "\t" if suffix == ".tsv" else separator.replace("\t", ","), decimal)
 
 
-def with_numbers(cells: pd.DataFrame, decimal: str) -> pd.DataFrame:
-    """Cells of a text file, with each column of numbers typed as such unless that would lose something."""
+def with_numbers(cells: pd.DataFrame, decimal: str, quantities: Collection[str] = ()) -> pd.DataFrame:
+    """Cells of a text file, typed as numbers in the columns of `quantities` and wherever that changes no cell."""
     columns = {}
     for name, column in cells.items():
-        columns[name] = column
-        if isinstance(column.dtype, pd.ArrowDtype):
-            text = pc.utf8_trim_whitespace(as_text(column))
-            values = spelling.numbers(pc.if_else(pc.equal(text, ""), pa.scalar(None, text.type), text), decimal)
-            if values is None or pc.any(pc.match_substring_regex(text, CODE)).as_py():
-                values = as_text(column)
-            columns[name] = values.to_pandas().set_axis(cells.index)
-    return pd.DataFrame(columns)
+        if not isinstance(column.dtype, pd.ArrowDtype):  # a sheet's cells have their types
+            columns[name] = column
+            continue
+        text = pc.utf8_trim_whitespace(as_text(column))
+        text = pc.if_else(pc.equal(text, ""), pa.scalar(None, text.type), text)
+        values = spelling.numbers(text, decimal)
+        if values is None or not (name in quantities or _are_plain(text, values, decimal)):
+            values = as_text(column)
+        elif name not in quantities and pc.all(pc.match_substring_regex(text, r"^-?\d+$")).as_py():
+            values = values.cast(pa.int64())
+        nullable = {pa.int64(): pd.Int64Dtype()} if values.null_count else {}
+        columns[name] = values.to_pandas(types_mapper=nullable.get).set_axis(cells.index)
+    return pd.DataFrame(columns, index=cells.index)
+
+
+def _are_plain(text: pa.Array, values: pa.Array, decimal: str) -> bool:
+    """Whether no cell can be a code, as 007, 250.10, 1E5 and 612 345 678 can, or 250 beside 250.0."""
+    spellings = text.unique()
+    plain, long = (pc.match_substring_regex(spellings, p.replace(".", decimal)) for p in (PLAIN, TOO_PRECISE))
+    return pc.all(pc.and_not(plain, long), min_count=0).as_py() and len(spellings) == len(values.unique())
 
 
 def write_delimited(frame: pd.DataFrame, stream: BinaryIO, separator: str, decimal: str) -> None:
@@ -85,6 +98,14 @@ def _fields(cells: pd.Series, separator: str, decimal: str) -> pa.ChunkedArray:
     return pc.if_else(pc.match_substring_regex(text, quotable), quoted, text)
 
 
+def _write_parquet(frame: pd.DataFrame, stream: BinaryIO) -> None:
+    frame = frame.assign(**{name: np.asarray(as_text(cells)) for name, cells in frame.items() if _is_mixed(cells)})
+    schema = pa.Schema.from_pandas(frame, preserve_index=False)
+    # pandas cannot read back a file that records a nested Arrow dtype, so those go as objects of the same schema.
+    nested = {name: pd.Series(cells.tolist(), frame.index, object) for name, cells in frame.items() if is_nested(cells)}
+    frame.assign(**nested).to_parquet(stream, index=False, schema=schema)
+
+
 def _is_mixed(cells: pd.Series) -> bool:
     return cells.dtype == object and pd.api.types.infer_dtype(cells) in ("mixed", "mixed-integer")
 
@@ -106,7 +127,7 @@ def _write_sheet(frame: pd.DataFrame, stream: BinaryIO) -> None:
             return value
         if value is None or (hasattr(value, "year") and getattr(value, "tzinfo", None) is None):
             return value
-        text = str(value)
+        text = cell_text(value)
         if len(text) > CELL_LENGTH or ILLEGAL_CHARACTERS_RE.search(text):
             raise ValueError(f"a sheet cannot hold the text {text[:40]!r} of row {row}; write .csv or .parquet")
         written = WriteOnlyCell(sheet, text)
@@ -115,7 +136,8 @@ def _write_sheet(frame: pd.DataFrame, stream: BinaryIO) -> None:
 
     try:
         sheet.append([cell(name, 1) for name in frame.columns])
-        for row, values in enumerate(frame.astype(object).where(frame.notna(), None).to_numpy().tolist(), 2):
-            sheet.append([cell(value, row) for value in values])
+        columns = [zip(cells.tolist(), cells.isna(), strict=True) for _, cells in frame.items()]
+        for row, values in enumerate(zip(*columns, strict=True), 2):
+            sheet.append([None if gap else cell(value, row) for value, gap in values])
     finally:
         book.save(stream)  # this also removes the library's own temporary file
