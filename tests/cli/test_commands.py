@@ -243,7 +243,7 @@ def test_predict_copies_parquet_columns_of_any_type(run, line):
     assert pq.read_table("p.parquet", columns=table.column_names).to_pydict() == table.to_pydict()
     assert pd.read_parquet("p.parquet")["prediction"].tolist() == pytest.approx([3, 5])
     expected = [[str(big), f"[{big}, None]", "0xff00"], ["", "", "text"]]
-    for name, read in {"p.csv": pd.read_csv, "p.xlsx": partial(pd.read_excel, engine="calamine")}.items():
+    for name, read in {"p.csv": pd.read_csv, "p.xlsx": partial(pd.read_excel, engine="openpyxl")}.items():
         run("predict", "m.json", "a.parquet", "-o", name)
         assert read(name, dtype=str, na_filter=False).iloc[:, 1:4].to_numpy().tolist() == expected
 

@@ -138,6 +138,10 @@ def test_new_rows_outside_what_was_fitted_are_named(data):
         ("y ~ x + name", {}, r"300 different texts.*C\(name\)"),
         ("z ~ x", {"family": "poisson"}, r"response z.*row 10\d\d"),
         ("x ~ z", {"family": "binomial"}, r"a proportion in \[0, 1\]"),
+        ("n ~ x", {"family": "binomial", "weights": "k"}, r"For counts write I\(n / trials\)"),
+        ("k ~ x", {"family": "probit"}, r"3 different whole numbers.*C\(k\)"),
+        ("y ~ x", {"fit_intercept": False}, r"0 \+ x"),
+        ("C(y, Treatment(1)) ~ x", {}, "only a predictor"),
         ("g ~ x", {"family": "gaussian"}, "holds labels"),
         ("y ~ x", {"weights": "z"}, r"weights must be non-negative.*row 10\d\d"),
         ("y ~ x", {"positive": "yes"}, "positive must be one of 0, 1"),
@@ -166,3 +170,85 @@ def test_names_with_dots_and_spaces_work_inside_calls(data):
     renamed = data.rename(columns={"x": "Sepal.Length", "t": "time (s)"})
     found = cg.model_data("y ~ log(Sepal.Length) + sqrt(`time (s)`)", renamed).X
     np.testing.assert_array_equal(found, np.column_stack([np.log(data.x), np.sqrt(data.t)]))
+
+
+@pytest.mark.parametrize(
+    ("name", "terms", "names"),
+    [
+        ("1", ".", ["1", "x", "t"]),
+        ("1", "x + `1` + t", ["x", "1", "t"]),
+        ("log(x)", "`log(x)` + log(x)", ["`log(x)`", "log(x)"]),
+        ("log(x)", ". + log(x) - x - t", ["`log(x)`", "log(x)"]),
+        ("x:t", "`x:t` + x:t", ["`x:t`", "x:t"]),
+        ("intercept", "intercept + x", ["`intercept`", "x"]),
+    ],
+)
+def test_a_column_may_be_named_like_a_term(tmp_path, data, name, terms, names):
+    frame = data[["n", "z", "x", "t"]].rename(columns={"z": name})
+    model = cg.fit(f"n ~ {terms}", frame)
+    known = {"x": data.x, "t": data.t, "log(x)": np.log(data.x), "x:t": data.x * data.t}
+    reference = sm.OLS(data.n, np.column_stack([np.ones(300), *(known.get(each, data.z) for each in names)])).fit()
+    assert list(model.coefficients.index) == ["intercept", *names]
+    np.testing.assert_allclose(model.coefficients, reference.params, atol=1e-6)
+    model.save(tmp_path / "m.json")
+    np.testing.assert_allclose(cg.load_model(tmp_path / "m.json").predict(frame), reference.fittedvalues, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "test"), [(str, "k == 2"), (str, "2 != k"), ("category", "k == '2'"), (str, "g == 'B'"), (str, "g == k")]
+)
+def test_a_comparison_that_can_never_hold_is_refused(data, kind, test):
+    with pytest.raises(ValueError, match="never equals: its values are"):
+        cg.fit(f"n ~ I({test})", data.astype({"k": kind}))
+
+
+def test_a_comparison_is_false_for_an_unseen_label(data):
+    means = data.n.groupby(data.g == "b").mean()
+    np.testing.assert_allclose(cg.fit("n ~ I(g == 'b')", data).predict({"g": ["new", "b"]}), means)
+
+
+def test_the_order_of_classes_is_sorted_or_the_formulas(data):
+    worded = data.assign(r=pd.Categorical.from_codes(1 - data.y, ["yes", "no"]))
+    expected = smf.logit("y ~ x", data).fit(disp=0).params
+    np.testing.assert_allclose(cg.fit("r ~ x", worded).coefficients, expected, atol=1e-5)
+    for response in ("C(r, levels=['yes', 'no'])", "C(y, levels=[1, 0])"):
+        np.testing.assert_allclose(cg.fit(f"{response} ~ x", worded).coefficients, -expected, atol=1e-5)
+    with pytest.raises(ValueError, match="has the level 'no'"):
+        cg.fit("C(r, levels=['yes', 'No']) ~ x", worded)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    ["g * h", "C(g, Treatment('b')) * C(h, Treatment('v'))", "0 + g:h", "C(g, Sum) * C(h, Sum)", "g * I(h == 'v')"],
+)
+def test_an_empty_cell_has_no_prediction_in_any_coding(tmp_path, terms):
+    cells = pd.DataFrame({"y": [1.5, 3.5, 10.5], "g": list("aab"), "h": list("uvu")})
+    cg.fit(f"y ~ {terms}", cells).save(tmp_path / "m.json")
+    model = cg.load_model(tmp_path / "m.json")
+    np.testing.assert_allclose(model.predict(cells), cells.y, atol=1e-6)
+    with pytest.raises(ValueError, match="do not determine a prediction for row 1 of data"):
+        model.predict({"g": ["a", "b"], "h": ["v", "v"]})
+
+
+@pytest.mark.parametrize(
+    ("terms", "options", "change"),
+    [
+        ("C(g, levels=['a', 'b', 'c', 'd'])", {}, {"g": "d"}),
+        ("C(g, levels=['d', 'a', 'b', 'c']) * x", {}, {"g": "d"}),
+        ("g", {"weights": "I(g != 'c')"}, {"g": "c"}),
+        ("x + z + total", {}, {"total": 0.0}),
+        ("x + fixed", {"errors": {"x": "se"}, "constraints": cg.StableScore(0.1)}, {"fixed": 0.2}),
+    ],
+)
+def test_other_rows_that_the_data_leave_open_are_refused(data, terms, options, change):
+    frame = data.assign(total=1e3 * data.x - data.z + 5, fixed=0.1)
+    model = cg.fit(f"n ~ {terms}", frame, **options)
+    assert model.predict(frame[frame.g != "c"]).notna().all()
+    with pytest.raises(ValueError, match=r"do not determine.*never varied"):
+        model.predict(frame.assign(**change))
+    assert cg.fit(f"n ~ {terms}", frame, l2=1.0, **options).predict(frame.assign(**change)).notna().all()
+
+
+def test_columns_that_are_only_nearly_alike_still_predict(data):
+    frame = data.assign(near=data.x + 1e-6 * data.z)
+    assert cg.fit("n ~ x + near", frame).predict(frame.assign(near=data.x + 1e-3)).notna().all()

@@ -86,6 +86,7 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path, change, message):
         {"terms": 3},
         {"columns": {}},
         {"state": {}},
+        {"aliasing": {"constants": [0], "relation": [0], "column": [9], "weight": [1]}},
     ],
 )
 def test_inconsistent_content_is_refused(tmp_path, changes):
@@ -122,3 +123,14 @@ def test_own_functions_are_given_again_on_loading(tmp_path, data):
         cg.load_model(tmp_path / "model.json")
     expected = np.polyval(np.polyfit(data.x**3, data.n, 1), data.x**3)
     np.testing.assert_allclose(cg.load_model(tmp_path / "model.json", functions=functions).predict(data), expected)
+
+
+def test_a_model_remembers_what_marks_a_missing_cell(tmp_path):
+    (tmp_path / "a.csv").write_text("y,x,g\n1,0,EU\n3,1,EU\n6,2,NA\n8,3,NA\n4,-999,EU\n")
+    cg.fit("y ~ x + g", cg.read_table(tmp_path / "a.csv", na="-999"), skip_missing=True).save(tmp_path / "m.json")
+    model = cg.load_model(tmp_path / "m.json")
+    (tmp_path / "b.csv").write_text("x,g\n4,NA\n-999,EU\nn/a,EU\n")
+    for rows in (tmp_path / "b.csv", cg.read_table(tmp_path / "b.csv", na="n/a")):
+        np.testing.assert_allclose(model.predict(rows, skip_missing=True), [10, np.nan, np.nan])
+    with pytest.raises(ValueError, match="'x' has a missing value"):
+        model.predict({"x": [-999], "g": ["EU"]})

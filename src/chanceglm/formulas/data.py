@@ -112,10 +112,14 @@ def model_data(
     rows = Rows.read(table, wanted_kinds(used), functions, skip_missing)
     if not len(rows):
         raise ValueError(f"{table.source} has no complete rows")
+    for expression in used:
+        expression.require_matches(rows.columns, functions)
     offsets = [*parsed.offsets, *([parts["offset"]] if offset is not None else [])]
     design, values = Design.learn(parsed, offsets, rows)
     design.require_room(values, len(rows))
     matrix, names = design.matrix(values, len(rows))
+    if (repeated := pd.Index(names).duplicated()).any():
+        raise ValueError(f"the formula gives two columns named {names[repeated.argmax()]!r}; rename the table's")
     response = rows.evaluate(parsed.response)
     row_weights = rows.numbers(parts["weights"]) if weights is not None else None
     if row_weights is not None:

@@ -20,10 +20,10 @@ from chanceglm.formulas.parsing import MOST_FACTORS, Parsed, require_columns
 from chanceglm.formulas.rows import Rows, categorical, wanted_kinds
 from chanceglm.program import Array
 from chanceglm.program.limits import require_memory
-from chanceglm.tables.table import Kind, listed, quoted
+from chanceglm.tables.table import Kind, quoted
 
 FEW_LEVELS = 20  # beyond this, text that differs in most rows is taken for an identifier
-CONSTANT = Term([Factor("1", eval_method="literal")])
+CONSTANT = Term([Factor("1  # and no column of that name", eval_method="literal")])
 
 
 @dataclass(eq=False)
@@ -50,11 +50,11 @@ class Design:
         for text, value in values.items():
             if isinstance(value, Categories):
                 found = value.levels or categorical(value.data).remove_unused_categories().categories.tolist()
-                if design.factors[text].column and len(found) > max(FEW_LEVELS, len(rows) / 2):
+                if (column := design.factors[text].column) and len(found) > max(FEW_LEVELS, len(rows) / 2):
                     raise ValueError(
-                        f"column {text!r} has {len(found)} different texts in {len(rows)} rows, such as {found[0]!r}. "
-                        f"Leave it out, as in 'y ~ . - {quoted(text)}'; if these are categories, "
-                        f"write C({quoted(text)})"
+                        f"column {column!r} has {len(found)} different texts in {len(rows)} rows, such as {found[0]!r}. "
+                        f"Leave it out, as in 'y ~ . - {quoted(column)}'; if these are categories, "
+                        f"write C({quoted(column)})"
                     )
                 design.levels[text] = found
         return design, design._coded(values, rows)
@@ -83,15 +83,7 @@ class Design:
     def _coded(self, values: dict[str, Any], rows: Rows) -> dict[str, Any]:
         for text, levels in self.levels.items():
             value = values[text] if isinstance(values[text], Categories) else Categories(values[text])
-            found = categorical(value.data)
-            codes = np.append(pd.Index(levels).get_indexer(found.categories), -1)[found.codes]
-            if (codes < 0).any():
-                row = np.argmax(codes < 0)
-                raise ValueError(
-                    f"{text} has the level {found[[row]].tolist()[0]!r} in {rows.place(row)}, which the model has not "
-                    f"seen. Its levels are {listed(levels)}"
-                )
-            values[text] = Categories(pd.Categorical.from_codes(codes, levels), value.contrasts)
+            values[text] = Categories(rows.coded(text, value.data, levels), value.contrasts)
         return values
 
     def width(self, values: Mapping[str, Any]) -> int:

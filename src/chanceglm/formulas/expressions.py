@@ -18,6 +18,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from chanceglm.program.limits import require_memory
+from chanceglm.tables.table import listed
 
 ELEMENTWISE = (
     "log log2 log10 log1p exp exp2 expm1 sqrt square abs sign floor ceil sin cos tan tanh arcsin arcsinh arctan "
@@ -138,6 +139,21 @@ class Expression:
             if not is_known:
                 raise ValueError(f"{self.text} holds {ast.unparse(node)}, which is not allowed in a formula")
             pending += _operands(node)
+
+    def require_matches(self, columns: Mapping[str, Any], functions: Mapping[str, Any]) -> None:
+        """Raise a ValueError if it compares labels with what none of them equals, as '2' with 2, or 'a' with 'A'."""
+        for node in ast.walk(self.tree):
+            if _operator(node) not in (ast.Eq, ast.NotEq):
+                continue
+            sides = [Expression(ast.unparse(operand)) for operand in _operands(node)]
+            for side, other in (sides, sides[::-1]):
+                if isinstance(labels := columns.get(side.column or ""), pd.Categorical):
+                    levels, given = labels.categories.tolist(), other.evaluate(columns, {}, functions)
+                    if set(levels).isdisjoint(np.asarray(given, dtype=object).flat):
+                        raise ValueError(
+                            f"{self.text} compares {side.text} with {other.text}, which it never equals: "
+                            f"its values are {listed(levels)}"
+                        )
 
     def evaluate(self, columns: Mapping[str, Any], state: dict[str, Any], functions: Mapping[str, Any]) -> Any:
         """The value on these columns. Transforms record what they learn in `state`, and use it if it is there."""

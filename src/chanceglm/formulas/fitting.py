@@ -11,13 +11,16 @@ import numpy as np
 import pandas as pd
 
 from chanceglm.errors import SeparationError
-from chanceglm.estimators.constraints import GroupBound
+from chanceglm.estimators.constraints import GroupBound, Margin, StableScore
 from chanceglm.estimators.glm import ChanceGLMClassifier, ChanceGLMRegressor
 from chanceglm.estimators.glm_base import FAMILY_NAMES
 from chanceglm.families import Binomial, Family, Gaussian, Hinge, Multinomial, Poisson
+from chanceglm.formulas.aliasing import Aliasing
 from chanceglm.formulas.data import ModelData, find_label, model_data
 from chanceglm.formulas.model import FittedModel
 from chanceglm.formulas.separation import are_proportions, separation_of
+
+WIDE = 2000  # columns, beyond which a matrix with fewer rows is not searched for aliasing
 
 
 def fit(
@@ -46,6 +49,8 @@ def fit(
     chosen, X, settings = _family(family, found), found.X, {"l2": 0.0, **settings}
     if errors and constraints in (None, [], ()):
         raise ValueError("errors are given, but no constraint uses them; add one, such as StableScore or Margin")
+    if settings.get("fit_intercept", found.design.intercept) != found.design.intercept:
+        raise ValueError("fit_intercept contradicts the formula, which has an intercept unless written as 'y ~ 0 + x'")
     if not X.shape[1]:  # the intercept alone, which no penalty touches
         X, settings = X.assign(intercept=1.0), settings | {"l1": 0.0, "l2": 0.0}
     kind: Any
@@ -53,6 +58,12 @@ def fit(
     if isinstance(chosen, Hinge | Multinomial) or (isinstance(chosen, Binomial) and not are_proportions(found)):
         labels = found.classes(positive)
         classes = labels.categories.tolist()
+        if isinstance(chosen, Binomial) and not found.has_labels and len(classes) > 2:
+            raise ValueError(
+                f"the response {found.response} has {len(classes)} different whole numbers; a binomial one has two. "
+                f"For counts write I({found.response} / trials) with the trials as weights; for classes, "
+                f"C({found.response})"
+            )
         # An estimator sorts its classes, so those in another order are numbered.
         targets = classes if classes == sorted(classes) else list(range(len(classes)))
         kind, y = ChanceGLMClassifier, np.array(targets)[labels.codes]
@@ -114,7 +125,26 @@ def _model(
         found.rows.functions,
         estimator,
         by,
+        None if found.rows.table.na is None else list(found.rows.table.na),
+        _aliasing(found, estimator),
     )
+
+
+def _aliasing(found: ModelData, estimator: Any) -> Aliasing | None:
+    """What the rows leave open, unless something else may decide it.
+
+    A penalty does, and so may a constraint of the user's own or a measurement error. With more variables than rows
+    the shortest coefficients are taken.
+    """
+    settings, X = estimator.get_params(deep=False), found.X.to_numpy()
+    has_own_rule = any(not isinstance(r, GroupBound | Margin | StableScore) for r in settings.get("constraints", ()))
+    X = X if found.weights is None else X[found.weights > 0]
+    is_wide = len(found.design.factors) >= len(X) or X.shape[1] > max(len(X), WIDE)
+    if settings.get("l1") or settings.get("l2") or has_own_rule or is_wide or not X.shape[1]:
+        return None
+    errors = np.zeros((1, X.shape[1])) if found.errors is None else found.errors
+    measured = np.flatnonzero(errors.reshape(-1, X.shape[1]).any(axis=0))
+    return Aliasing.find(X, intercept=found.design.intercept, decided=measured)
 
 
 def _family(family: Family | str | None, found: ModelData) -> Family:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import html
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from chanceglm.families import Family, Hinge
+from chanceglm.formulas.aliasing import Aliasing
 from chanceglm.formulas.design import Design
 from chanceglm.formulas.rows import Rows
 from chanceglm.program import Array
 from chanceglm.tables.reading import as_table
+from chanceglm.tables.table import MISSING, Table, listed
 
 BLOCK_CELLS = 1 << 22  # of the model matrix at a time, so that prediction needs little memory
 
@@ -26,6 +28,7 @@ class FittedModel:
 
     `coef` is `(d,)`, or `(d, K)` for more than two `classes`. Of two classes, the second is the one modelled.
     `record` holds what the fit reported. `estimator` is the fitted scikit-learn estimator, and None after loading.
+    `na` holds the markers of missing cells that were named for the training table.
     """
 
     formula: str
@@ -40,6 +43,8 @@ class FittedModel:
     functions: Mapping[str, Any] = field(default_factory=dict)
     estimator: Any = None
     by: Array | None = None
+    na: list[str] | None = None
+    aliasing: Aliasing | None = None
 
     @property
     def coefficients(self) -> pd.Series | pd.DataFrame:
@@ -79,7 +84,7 @@ class FittedModel:
         With `offset=False` the offset is 0, which for a log exposure gives the rate. With `skip_missing`, a row with a
         missing value gets missing predictions and is no error.
         """
-        table, design = as_table(data), self.design
+        table, design = self._marked(as_table(data)), self.design
         needed = design.needs(offset=offset)
         rows = Rows.read(table, {name: design.kinds[name] for name in needed}, self.functions, skip_missing)
         scores = self._scores(rows)
@@ -89,6 +94,14 @@ class FittedModel:
         if len(rows) < len(table):
             found = found.astype({"prediction": object} if self.classes else {}).reindex(range(len(table)))
         return found.set_axis(table.cells.index)
+
+    def _marked(self, table: Table) -> Table:
+        """With the training table's markers beside its own. A default one that is a level of the model is a value."""
+        if self.na is None:
+            return table
+        levels = {level for found in self.design.levels.values() for level in found}
+        own = [word for word in MISSING if word not in levels] if table.na is None else table.na
+        return replace(table, na=[*self.na, *own])
 
     def _scores(self, rows: Rows) -> Array:
         scores = np.empty((len(rows), *self.coef.shape[1:]))
@@ -101,6 +114,14 @@ class FittedModel:
             matrix, names = self.design.matrix(values, len(rows), slice(first, first + step))
             if names != self.names:
                 raise ValueError("the model is damaged: its terms do not give the columns that it has coefficients for")
+            if self.aliasing is not None and (broken := self.aliasing.broken(matrix)).any():
+                row, relation = np.argwhere(broken.T)[0]
+                tied = [names[k] for k in self.aliasing.columns(relation)]
+                raise ValueError(
+                    f"the training rows do not determine a prediction for {rows.place(first + row)}: "
+                    f"in them, {listed(tied, 6)} {'never varied' if len(tied) == 1 else 'never varied separately'}. "
+                    "Leave the row out, or fit again with rows like it, without that term, or with a penalty"
+                )
             scores[first : first + step] = matrix @ self.coef + self.intercept
         return scores
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import combinations
@@ -12,11 +12,11 @@ from typing import Any
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
-from formulaic.parser.types import Factor, Operator
+from formulaic.parser.types import Factor, Operator, Token
 from formulaic.parser.types.ordered_set import OrderedSet
 
 from chanceglm.formulas.expressions import Expression
-from chanceglm.tables.table import UNNAMED, Table
+from chanceglm.tables.table import UNNAMED, Table, quoted
 
 MOST_COLUMNS = 50_000
 MOST_FACTORS = 10  # in one interaction
@@ -64,6 +64,14 @@ class BoundedOperators(DefaultOperatorResolver):
         return OrderedSet(reduce(mul, chosen) for order in orders for chosen in combinations(terms, order))
 
 
+class QuotingParser(DefaultFormulaParser):
+    """formulaic tells terms apart by their text, so a column called 1 or log(x) keeps its backquotes."""
+
+    def get_tokens_from_formula(self, formula: str, *, context: Any) -> Iterator[Token]:
+        for token in super().get_tokens_from_formula(formula, context=context):
+            yield token.copy_with_attrs(token=quoted(token.token)) if token.kind is Token.Kind.NAME else token
+
+
 def parse(formula: str, table: Table, set_aside: Sequence[Expression]) -> Parsed:
     """A dot stands for every named column but those of the response, the offsets and `set_aside`."""
     if not isinstance(formula, str):
@@ -90,11 +98,21 @@ def parse(formula: str, table: Table, set_aside: Sequence[Expression]) -> Parsed
             raise ValueError("an offset cannot be part of an interaction")
     if not terms and not intercept:
         raise ValueError(f"formula has no terms: {formula!r}")
-    return Parsed(response, intercept, terms, offsets)
+    return Parsed(response, intercept, _told_apart(terms, intercept), offsets)
 
 
 def _expression(factor: Factor) -> Expression:
-    return Expression(factor.expr, is_name=factor.eval_method is Factor.EvalMethod.LOOKUP)
+    if factor.eval_method is not Factor.EvalMethod.LOOKUP:
+        return Expression(factor.expr)
+    return Expression(factor.expr if factor.expr.isidentifier() else factor.expr[1:-1], is_name=True)
+
+
+def _told_apart(terms: list[list[Expression]], intercept: bool) -> list[list[Expression]]:
+    """A column is named in backquotes if the model has something else of its name."""
+    others = {factor.text for term in terms for factor in term if factor.column != factor.text}
+    others |= {":".join(factor.text for factor in term) for term in terms if len(term) > 1}
+    others |= {"intercept"} if intercept else set()
+    return [[Expression(f"`{f.text}`") if f.is_name and f.text in others else f for f in term] for term in terms]
 
 
 def _spellings(formula: str, table: Table) -> dict[str, str]:
@@ -106,9 +124,9 @@ def _spellings(formula: str, table: Table) -> dict[str, str]:
 def _sides(formula: str, free: list[str], rows: int) -> list[list[tuple[Factor, ...]]]:
     operators = BoundedOperators()
     operators.rows = rows
-    parser = DefaultFormulaParser(operators, feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
+    parser = QuotingParser(operators, feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
     try:
-        parts = parser.get_terms(formula, context={"__formulaic_variables_available__": free})
+        parts = parser.get_terms(formula, context={"__formulaic_variables_available__": list(map(quoted, free))})
     except (FormulaicError, SyntaxError, RecursionError) as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(

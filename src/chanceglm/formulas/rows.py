@@ -103,8 +103,29 @@ class Rows:
         return value
 
     def labels(self, expression: Expression) -> pd.Categorical:
+        """In the order of C(..., levels=), and otherwise sorted, whatever order the table stores."""
         value = self.evaluate(expression)
-        return categorical(value.data if isinstance(value, Categories) else value).remove_unused_categories()
+        value = value if isinstance(value, Categories) else Categories(value)
+        if value.contrasts is not None:
+            raise ValueError(
+                f"{expression.text} has a coding, which only a predictor takes; order it with levels=[...]"
+            )
+        levels = value.levels or sorted(categorical(value.data).categories.tolist())
+        return self.coded(expression.text, value.data, levels).remove_unused_categories()
+
+    def coded(self, text: str, values: Any, levels: list[Any]) -> pd.Categorical:
+        """The values as these levels, which must include them all."""
+        found, known = categorical(values), pd.Index(levels)
+        if known.has_duplicates:
+            raise ValueError(f"{text} names a level twice")
+        codes = np.append(known.get_indexer(found.categories), -1)[found.codes]
+        if (codes < 0).any():
+            row = np.argmax(codes < 0)
+            raise ValueError(
+                f"{text} has the level {found[[row]].tolist()[0]!r} in {self.place(row)}, which the model has not "
+                f"seen. Its levels are {listed(levels)}"
+            )
+        return pd.Categorical.from_codes(codes, levels)
 
 
 def categorical(values: Any) -> pd.Categorical:

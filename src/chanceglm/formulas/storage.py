@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from chanceglm import families
+from chanceglm.formulas.aliasing import Aliasing
 from chanceglm.formulas.design import Design
 from chanceglm.formulas.expressions import Expression
 from chanceglm.formulas.model import FittedModel
@@ -43,6 +45,8 @@ def save_model(model: FittedModel, path: str | os.PathLike[str]) -> None:
         "coef": model.coef,
         "intercept": model.intercept,
         "record": model.record,
+        "na": model.na,
+        "aliasing": None if model.aliasing is None else _relations(model.aliasing),
     }
     content = json.loads(json.dumps(content, default=lambda value: value.tolist()), parse_constant=lambda _: None)
     document = {"format": FORMAT, "version": VERSION, "sha256": checksum(content), "model": content}
@@ -99,6 +103,16 @@ def _expression(stored: dict[str, str]) -> Expression:
     return Expression(str(stored["column" if is_name else "expression"]), is_name=is_name)
 
 
+def _relations(aliasing: Aliasing) -> dict[str, Any]:
+    entries = aliasing.weights.tocoo()
+    return {"constants": aliasing.constants, "relation": entries.row, "column": entries.col, "weight": entries.data}
+
+
+def _aliasing(stored: dict[str, Any], width: int) -> Aliasing:
+    constants, weights = (np.array(stored[key], dtype=float).ravel() for key in ("constants", "weight"))
+    return Aliasing(csr_array((weights, (stored["relation"], stored["column"])), (len(constants), width)), constants)
+
+
 def _state(stored: dict[str, Any]) -> dict[str, Any]:
     """JSON has no arrays and no numbers as keys. formulaic wants those for a spline's constraints and for poly."""
     state = {k: {int(j): float(x) for j, x in v.items()} if isinstance(v, dict) else v for k, v in stored.items()}
@@ -128,7 +142,11 @@ def _model(content: dict[str, Any], functions: Mapping[str, Any]) -> FittedModel
     if any(design.kinds[name] not in ("number", "text") for name in used) or design.levels.keys() - design.factors:
         raise ValueError("its columns, terms and levels disagree")
     formula, response, record = str(content["formula"]), str(content["response"]), dict(content["record"])
-    return FittedModel(formula, response, family, design, names, coef, intercept, classes, record, functions)
+    na = None if content.get("na") is None else list(map(str, content["na"]))
+    aliasing = None if content.get("aliasing") is None else _aliasing(content["aliasing"], len(names))
+    return FittedModel(
+        formula, response, family, design, names, coef, intercept, classes, record, functions, na=na, aliasing=aliasing
+    )
 
 
 def _labels(stored: Any) -> list[Any]:
