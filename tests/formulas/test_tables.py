@@ -251,3 +251,8 @@ def test_a_marker_in_most_rows_does_not_make_numbers_categories(tmp_path, marker
     with pytest.raises(ValueError, match=rf"'x' must hold numbers, but has '{marker}' in row 2"):
         read(tmp_path, content, formula="y ~ x")
     assert read(tmp_path, content, formula="y ~ C(x)").X.shape == (11, 2)
+
+
+def test_labels_decide_no_decimal_mark_in_prediction(tmp_path):
+    (tmp_path / "a.csv").write_text('y,x,visits\n1,1.250,"1,2"\n3,2.250,"1,2"\n8,2.250,3\n')
+    np.testing.assert_allclose(cg.fit("y ~ x + C(visits)", tmp_path / "a.csv").predict(tmp_path / "a.csv"), [1, 3, 8])

@@ -42,11 +42,11 @@ def predict(
     fitted = cg.load_model(model)
     with file.opened("Predicting") as table:
         found = fitted.predictions(table, offset=offset, skip_missing=skip_missing)
-        quantities = [table.resolve(name) for name in fitted.design.quantities(offset=offset)]
-        marks = table.for_model(dict.fromkeys(quantities, "number")).likely_marks
-        cells, decimal = table.cells if keep else table.cells[[]], "," if not table.typed and marks == [","] else "."
+        read = table.for_model(fitted.design.quantities(offset=offset))
+        cells = table.cells if keep else table.cells[[]]
+        decimal = "," if not table.typed and read.likely_marks == [","] else "."
         if suffix in (".xlsx", ".parquet") and not table.typed:
-            cells = writing.with_numbers(cells, decimal, quantities)
+            cells = writing.with_numbers(cells, decimal, read.numeric)
         if destination is not None:
             writing.write_table(_beside(cells, found), destination, table.separator, decimal)
     if destination is not None:

@@ -109,7 +109,8 @@ def model_data(
     used = [parsed.response, *factors, *parsed.offsets, *parts.values(), *numeric]
     for expression in used:
         expression.require_known(functions)
-    rows = Rows.read(table, wanted_kinds(used), functions, skip_missing)
+    kinds = wanted_kinds(used)
+    rows = Rows.read(table.for_model(name for name in kinds if kinds[name] == "auto"), kinds, functions, skip_missing)
     if not len(rows):
         raise ValueError(f"{table.source} has no complete rows")
     for expression in used:

@@ -52,8 +52,8 @@ class Design:
                 found = value.levels or categorical(value.data).remove_unused_categories().categories.tolist()
                 if (column := design.factors[text].column) and len(found) > max(FEW_LEVELS, len(rows) / 2):
                     raise ValueError(
-                        f"column {column!r} has {len(found)} different texts in {len(rows)} rows, such as {found[0]!r}. "
-                        f"Leave it out, as in 'y ~ . - {quoted(column)}'; if these are categories, "
+                        f"column {column!r} has {len(found)} different texts in {len(rows)} rows, such as "
+                        f"{found[0]!r}. Leave it out, as in 'y ~ . - {quoted(column)}'; if these are categories, "
                         f"write C({quoted(column)})"
                     )
                 design.levels[text] = found

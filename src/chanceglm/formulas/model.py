@@ -84,7 +84,8 @@ class FittedModel:
         With `offset=False` the offset is 0, which for a log exposure gives the rate. With `skip_missing`, a row with a
         missing value gets missing predictions and is no error.
         """
-        table, design = self._marked(as_table(data)), self.design
+        design = self.design
+        table = self._marked(as_table(data)).for_model(design.quantities(offset=offset))
         needed = design.needs(offset=offset)
         rows = Rows.read(table, {name: design.kinds[name] for name in needed}, self.functions, skip_missing)
         scores = self._scores(rows)

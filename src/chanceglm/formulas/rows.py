@@ -25,7 +25,6 @@ class Rows:
 
     @classmethod
     def read(cls, table: Table, kinds: Mapping[str, Kind], functions: Mapping[str, Any], skip_missing: bool) -> Rows:
-        table = table.for_model(kinds)
         columns = {name: table.column(name, kind) for name, kind in kinds.items()}
         gaps = {name: gap for name, values in columns.items() if (gap := pd.isna(values)).any()}
         if not gaps:

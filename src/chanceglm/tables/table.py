@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -88,9 +88,9 @@ class Table:
             groups.setdefault(_folded(name), []).append(name)
         return groups
 
-    def for_model(self, kinds: Mapping[str, Kind]) -> Table:
-        """The table for a model that reads these columns. No others then decide how a number is read."""
-        return replace(self, numeric=[self.resolve(name) for name, kind in kinds.items() if kind in ("auto", "number")])
+    def for_model(self, numeric: Iterable[str]) -> Table:
+        """The table for a model that takes these columns as numbers. No others then decide the decimal mark."""
+        return replace(self, numeric=list(map(self.resolve, numeric)))
 
     @cached_property
     def marks(self) -> list[str]:
