@@ -100,6 +100,24 @@ def test_a_loss_that_is_no_likelihood_gets_the_sandwich():
     assert_agrees(fitted(Squares(), REAL), sm.OLS(REAL, DESIGN).fit(cov_type="HC0"))
 
 
+@pytest.mark.parametrize("level", [0.1, 0.9])
+def test_an_expectile_gets_the_sandwich(level):
+    class Expectile(cg.Family):
+        def value(self, y, eta):
+            return np.where(y > eta, level, 1 - level) * (y - eta) ** 2
+
+        def derivatives(self, y, eta):
+            curvature = 2 * np.where(y > eta, level, 1 - level)
+            return curvature * (eta - y), curvature
+
+        def mean(self, eta):
+            return eta
+
+    solution = fitted(Expectile(), REAL)
+    weights = np.where(solution[X @ w + b] < REAL, level, 1 - level)
+    assert_agrees(solution, sm.WLS(REAL, DESIGN, weights).fit(cov_type="HC0"))
+
+
 def test_slack_constraints_zero_weights_and_a_multiple_of_the_loss_change_nothing():
     kept = WEIGHTS > 1
     problem = cg.Problem(cg.Gamma().loss(AMOUNTS, X @ w + b, weights=kept) / ROWS, [w <= 10])

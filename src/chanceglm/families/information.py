@@ -69,9 +69,14 @@ def _fisher(family: Family, fit: FittedRows, first: Array) -> Array | None:
     except NotImplementedError:
         return None
     with np.errstate(all="ignore"):
-        halfway, fisher = family.derivatives((fit.y + mean) / 2, fit.eta)[0], family.derivatives(mean, fit.eta)[1]
-    rounding = 1e-6 * np.abs(first).max() + 1e-12 * np.max(fisher * (1 + np.abs(fit.eta)))
-    return fisher if (np.abs(2 * halfway - first) <= rounding).all() else None
+        fisher, residuals = family.derivatives(mean, fit.eta)[1], fit.y - mean
+        rounding = 1e-6 * np.abs(first).max() + 1e-12 * np.max(fisher * (1 + np.abs(fit.eta)))
+        # On both sides of the mean, as an expectile's slope is in another proportion on each.
+        for target in (mean + residuals / 2, np.clip(mean - residuals, fit.y.min(), fit.y.max())):
+            share = np.divide(target - mean, residuals, out=np.zeros(len(mean)), where=residuals != 0)
+            if not (np.abs(family.derivatives(target, fit.eta)[0] - share * first) <= rounding / 2).all():
+                return None
+    return fisher
 
 
 def huber_information(family: Family, fit: FittedRows) -> Information | None:
