@@ -132,3 +132,10 @@ def test_callback_history_and_progress(capsys):
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         cg.cross_entropy(**{"f": bowl, "x0": np.zeros(3), "sigma": 1.0} | options)
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+@pytest.mark.parametrize("constraints", [lambda x: x[0] <= 1, lambda x: x <= 1, lambda x: [x[1], x[0] <= 1]])
+def test_a_constraint_of_booleans_is_refused(constraints, vectorized):
+    with pytest.raises(TypeError, match="not booleans"):
+        cg.cross_entropy(bowl, np.zeros(3), constraints=constraints, vectorized=vectorized)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,8 @@ def cross_entropy(
     vectorized : `f` takes an `(n, points)` array and returns `points` values; so does `constraints`, per row.
     bounds : `scipy.optimize.Bounds`, or one `(low, high)` pair per coordinate with None for no limit.
         `f` is never called outside them.
-    constraints : a function of `(x, *args)` whose values must all be >= 0. Feasible points rank first, by value,
-        and the others by their total violation.
+    constraints : a function of `(x, *args)` whose values, not booleans, must all be >= 0. Feasible points rank first,
+        by value, and the others by their total violation.
     l1 : the weight of |x|, one or one per coordinate.
     sampler : "correlated" (a Gaussian that learns correlations), "sparse" (the same with exact zeros, for the
         coordinates with an l1 weight, or for all if none has one), "gaussian" (the textbook's independent
@@ -97,7 +98,7 @@ def cross_entropy(
         values = values.ravel() + weights[coordinates] @ np.abs(points)
         if constraints is None:
             return Scores.of(values)
-        slacks = np.atleast_2d(call(constraints, coordinates, points))
+        slacks = np.atleast_2d(call(partial(_slacks, constraints), coordinates, points))
         if slacks.shape[1:] != (count,):
             raise ValueError(f"constraints must return one column per point, not {slacks.shape} for {count} points")
         return Scores.of(values, np.maximum(-slacks, 0.0).sum(axis=0))
@@ -105,6 +106,13 @@ def cross_entropy(
     stopping = Stopping(maxiter, maxfev, time_limit, target, ftol, xtol, patience)
     chosen = make_sampler(sampler, space, np.random.default_rng(seed), population, elite, smoothing)
     return run_search(evaluate, space, chosen, stopping, callback, progress)
+
+
+def _slacks(constraints: Callable[..., Any], *arguments: Any) -> Any:
+    slacks = constraints(*arguments)
+    if any(np.asarray(part).dtype == bool for part in (slacks if isinstance(slacks, list | tuple) else [slacks])):
+        raise TypeError("constraints must return numbers that are >= 0 where met, not booleans: for a <= b, give b - a")
+    return slacks
 
 
 def _entries(name: str, given: Any, size: int, wanted: str, accepts: Callable[[Array], Array]) -> Array:
