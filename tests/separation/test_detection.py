@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from decimal import Decimal
 
 import formulaic
 import numpy as np
@@ -156,3 +157,12 @@ def test_report():
 def test_bad_input(X, y, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         cg.detect_separation(X, y, **options)
+
+
+def test_decimals_are_numbers_unless_declared_as_categories():
+    frame = pd.DataFrame({"dose": [Decimal(k) / 10 for k in range(5)] + [1]})
+    assert cg.detect_separation(frame, MIXED).kind == "overlap" and frame["dose"].dtype == object
+    assert cg.detect_separation(frame.astype("category"), MIXED).kind == "complete"
+    assert cg.detect_separation(X6, frame["dose"]).kind == "overlap"  # proportions, not six classes
+    with pytest.raises(ValueError, match=r"row 5, column 0 \('dose'\)"):
+        cg.detect_separation(frame.shift(-1), MIXED)

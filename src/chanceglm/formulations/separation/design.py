@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,19 @@ def read_columns(X: Any, fit_intercept: bool) -> tuple[Any, list[str]]:
     return values, [f"x{j}" for j in range(values.shape[1])]
 
 
+def with_floats(column: pd.Series) -> pd.Series:
+    """Numbers held as objects, such as a database's Decimal, are numbers and no categories."""
+    is_objects = column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype)
+    if is_objects and all(isinstance(value, Number) for value in column.dropna()):
+        return pd.Series(column.astype(object).to_numpy(na_value=np.nan), column.index, dtype=float)
+    return column
+
+
 def _read_frame(frame: pd.DataFrame, fit_intercept: bool) -> tuple[Any, list[str]]:
     """A categorical column becomes indicators of all its levels but the first, or of all if nothing is constant."""
     frame = frame.infer_objects()
+    for position in np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes]):
+        frame.isetitem(position, with_floats(frame.iloc[:, position]))
     for label, dtype in frame.dtypes.items():
         if dtype.kind in "cmM":
             raise TypeError(f"X must hold numbers or categories, but column {label!r} is {dtype}")

@@ -10,6 +10,7 @@ import pandas as pd
 
 from chanceglm.families import Binomial, Multinomial, Poisson
 from chanceglm.families.base import Family
+from chanceglm.formulations.separation.design import with_floats
 from chanceglm.language.inputs import group_codes, numbers, require, row_weights
 from chanceglm.program import Array
 
@@ -59,7 +60,7 @@ def read_targets(y: Any, rows: int, family: str | None, weights: Any) -> Targets
     if not present.any():
         raise ValueError("X and y must have a row with positive weight")
 
-    labels = pd.Series(y, copy=False).infer_objects()
+    labels = with_floats(pd.Series(y, copy=False).infer_objects())
     values = numbers(labels, "y") if family == "poisson" or labels.dtype.kind in "biuf" else None
     if values is not None:
         if family == "poisson":
