@@ -267,3 +267,26 @@ def test_rows_may_be_shifted_scaled_and_summed_entry_by_entry():
     assert stats.norm.cdf(1, (signs * means - 1) @ w, spread).min() == pytest.approx(0.9)
     _, w = solved(lambda w: cg.Prob(cg.sum(x[:, 1] * (means @ w)) <= 1) >= 0.9)
     assert stats.norm.cdf(1, means[:, 1] @ means @ w, np.linalg.norm(stds[:, 1] * (means @ w))) == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(("parent", "settings"), [(cg.Normal, {}), (cg.StudentT, {"df": 9}), (cg.Moments, {})])
+def test_a_subclass_with_its_own_multiplier_keeps_none_of_its_parents_law(parent, settings):
+    class Changed(parent):
+        multiplier = Laplace.multiplier
+
+    x, w, law = Changed(0.0, std=1.0, **settings), cg.Variable(), stats.laplace(scale=0.5**0.5)
+    assert not x.closed_under_sums
+    assert_allclose(x.tail(np.array([2.0])), law.sf(2.0))
+    for constraint, expected in [
+        (cg.Prob(x <= w) >= 0.99, law.ppf(0.99)),
+        (cg.CVaR(x, 0.99) <= w, law.ppf(0.99) + 0.5**0.5),
+    ]:
+        assert cg.Problem(w, [constraint]).solve()[w] == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_subclass_with_the_same_multiplier_keeps_its_parents_law():
+    class Named(cg.Normal):
+        pass
+
+    assert Named.closed_under_sums
+    assert_allclose(Named(0.0, std=1.0).tail_multiplier(np.array([1e-30])), stats.norm.isf(1e-30))

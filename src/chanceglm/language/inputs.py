@@ -52,13 +52,20 @@ def floats(data: Any, name: str, *, copy: bool | None) -> Array:
     if data is None or (isinstance(data, np.ndarray) and data.dtype.kind in "cmM"):
         raise TypeError(f"{name} must hold real numbers, not {getattr(data, 'dtype', data)}")
     try:
-        source = data.to_numpy(dtype=float, na_value=np.nan) if hasattr(data, "isna") else data
+        source = _from_pandas(data) if hasattr(data, "isna") else data
         return np.array(source, dtype=float, order="C", copy=copy)
     except (TypeError, ValueError) as error:
-        kinds = data.dtypes.items() if hasattr(data, "columns") else ()
-        columns = [repr(column) for column, dtype in kinds if dtype.kind not in "biuf"]
+        named = data.dtypes.items() if hasattr(data, "columns") else ()
+        columns = [repr(column) for column, dtype in named if dtype.kind not in "biuf"]
         where = f" (see column {', '.join(columns)})" if columns else ""
         raise TypeError(f"{name} must hold numbers{where}: {error}") from None
+
+
+def _from_pandas(data: Any) -> Array:
+    for dtype in data.dtypes.tolist() if data.ndim == 2 else [data.dtype]:
+        if dtype.kind in "cmM":  # pandas would cast it, a time in whichever unit it is stored in
+            raise TypeError(f"{dtype} must first be converted to real numbers")
+    return data.to_numpy(dtype=float, na_value=np.nan)
 
 
 def matrix(data: Any, name: str) -> Any:
@@ -99,9 +106,10 @@ def group_codes(by: Any, rows: int, name: str = "by") -> tuple[Array, Array]:
     """The sorted distinct labels, and each row's position among them."""
     import pandas as pd
 
-    labels = by if hasattr(by, "dtype") else pd.Series(list(by))
-    if labels.ndim != 1 or len(labels) != rows:
-        raise ValueError(f"{name} must have one label per row ({rows}), but has shape {labels.shape}")
+    labels = by if hasattr(by, "dtype") or hasattr(by, "columns") else pd.Series(list(by))
+    if labels.shape != (rows,):
+        advice = "; give one column, or combine several into one" if len(labels.shape) == 2 else ""
+        raise ValueError(f"{name} must have one label per row ({rows}), but has shape {labels.shape}{advice}")
     codes, groups = pd.factorize(labels, sort=True)
     if (codes < 0).any():
         raise ValueError(f"{name} has a missing label at row {np.argmin(codes)}")

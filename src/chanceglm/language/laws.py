@@ -9,6 +9,7 @@ from scipy import special
 
 from chanceglm.language.covariance import group_members, group_moments
 from chanceglm.language.inputs import group_codes, numbers, require, row_weights
+from chanceglm.language.labels import labels_of
 from chanceglm.language.random_rows import RandomRows, observations
 from chanceglm.program import Array
 
@@ -83,6 +84,11 @@ class Moments(RandomRows):
         return 1 / (1 + np.maximum(z, 0.0) ** 2)
 
 
+def is_any_law(law: RandomRows) -> bool:
+    """Whether the bounds for every law with two given moments are this law's: Moments, with no other multiplier."""
+    return type(law).tail_multiplier is Moments.tail_multiplier
+
+
 class Empirical(RandomRows):
     """A row drawn from the observed `rows`, with probability in proportion to `weights`; one per group of `by`."""
 
@@ -105,7 +111,7 @@ class Empirical(RandomRows):
             super().__init__(means[0].reshape(observed.shape[1:]), cov=covariances[0])
         else:
             super().__init__(means, cov=covariances)
-        self.groups = groups
+        self.groups, self.column_labels = groups, labels_of(rows) if observed.ndim == 2 else None
         #: The distinct observations less their group's mean, their probabilities, and each group's share of them.
         self.deviations = table - means[codes]
         self.probabilities = mass / totals[codes]

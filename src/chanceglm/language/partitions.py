@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from chanceglm.language.inputs import numbers, row_weights
+from chanceglm.language.labels import Labels
 from chanceglm.language.pooling import Tally
 
 FAN_IN = 8  # partial sums merged by one task
@@ -103,16 +104,16 @@ def _split(columns: list[Any], places: dict[str, Any], part: Any) -> tuple[Any, 
         raise ValueError(f"{error} of the partition that starts at index {part.index[0]}") from None
 
 
-def partitioned_tally(X: Any, by: Any, weights: Any) -> Tally:
-    """The moments of each group of a Dask DataFrame, in one pass, in the order that pandas sorts the groups."""
+def partitioned_tally(X: Any, by: Any, weights: Any) -> tuple[Tally, Labels]:
+    """The moments of each group of a Dask DataFrame, in one pass and in pandas' order, and their columns."""
     beside = {name: given for name, given in (("by", by), ("weights", weights)) if given is not None}
-    rows, _ = Partitions.of_frame(X, beside)
+    rows, columns = Partitions.of_frame(X, beside)
     tally: Tally = rows.total(_tally, list(beside))
     labels = X[by] if isinstance(by, str | int) else by
     if labels is None or labels.dtype != "category":
-        return tally
+        return tally, tuple(columns)
     order = np.argsort(labels.cat.as_known().cat.categories.get_indexer(tally.labels))
-    return Tally(*(field[order] for field in vars(tally).values()))
+    return Tally(*(field[order] for field in vars(tally).values())), tuple(columns)
 
 
 def _tally(rows: Any, *rest: Any) -> Tally:

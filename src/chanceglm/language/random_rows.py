@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from chanceglm.language.covariance import definite_factors, group_moments, semidefinite_factors
 from chanceglm.language.expressions import Shape
 from chanceglm.language.inputs import floats, group_codes, matrix, numbers, require, row_weights
+from chanceglm.language.labels import Labels, in_order, labels_of, matched_spread
 from chanceglm.language.partitions import is_partitioned, partitioned_tally
 from chanceglm.language.random_expressions import RandomOperand, RandomView
 from chanceglm.language.reuse import derived, lasting
@@ -23,7 +24,8 @@ class RandomRows(RandomOperand):
 
     `mean` is a number, `(d,)` or `(n, d)`. Give one spread, shared or per row, which may be singular:
     `cov`, `(d, d)` or `(n, d, d)`; `std`, independent entries, anything that broadcasts with `mean`;
-    or `factor`, `(d, k)` or `(n, d, k)`, with cov = factor @ factor.T.
+    or `factor`, `(d, k)` or `(n, d, k)`, with cov = factor @ factor.T. A spread with the same pandas labels as `mean`
+    is matched to it by name.
 
     A subclass gives `multiplier` and `sample`.
     """
@@ -34,14 +36,29 @@ class RandomRows(RandomOperand):
     worst_case = False
     #: The group of each row, after `fit(by=...)`.
     groups: Array | None = None
+    #: The names of the columns, if they came with any.
+    column_labels: Labels = None
     #: The key of the random rows of which this one is a sum.
     pooled_from: int | None = None
     #: The scales or factors as first found, and the variances of their entries if those were at hand.
     _variances: tuple[Array | None, Array | None] = (None, None)
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A new quantile is a new law, so the shortcuts that a parent gave for its own no longer apply."""
+        super().__init_subclass__(**options)
+        owners = {name: owner for owner in reversed(cls.__mro__) for name in vars(owner)}
+        newest = min(cls.__mro__.index(owners[name]) for name in ("multiplier", "tail_multiplier"))
+        for name in ("tail_multiplier", "tail", "tail_mean", "closed_under_sums"):
+            is_of_a_law = getattr(owners[name], "multiplier", RandomRows.multiplier) is not RandomRows.multiplier
+            if is_of_a_law and cls.__mro__.index(owners[name]) > newest:
+                setattr(cls, name, vars(RandomRows)[name])
+
     def __init__(self, mean: Any, cov: Any = None, *, std: Any = None, factor: Any = None) -> None:
-        if sum(spread is not None for spread in (cov, std, factor)) != 1:
+        given = [spread for spread in (cov, std, factor) if spread is not None]
+        if len(given) != 1:
             raise TypeError(f"{type(self).__name__} needs exactly one of cov=, std= and factor=")
+        if hasattr(mean, "axes") or hasattr(given[0], "axes"):
+            self.column_labels, cov, std, factor = matched_spread(mean, cov, std, factor)
         centre = lasting(mean, "mean")
         if centre.ndim > 2 or 0 in centre.shape:
             raise ValueError(f"mean must be a number, (d,) or (n, d) and not empty, but has shape {centre.shape}")
@@ -134,21 +151,21 @@ class RandomRows(RandomOperand):
         Series or names of its columns; only the groups' moments leave the workers.
         """
         if is_partitioned(X):
-            tally = partitioned_tally(X, by, weights)
+            tally, labels = partitioned_tally(X, by, weights)
             groups, is_table = None if by is None else tally.labels, X.ndim == 2
             _require_two_rows(tally.sizes, groups, weights is not None)
             means, covariances = tally.means, tally.covariances
         else:
             rows = matrix(X, "X") if sp.issparse(X) else observations(X, "X")
-            count, is_table = rows.shape[0], rows.ndim == 2
+            count, is_table, labels = rows.shape[0], rows.ndim == 2, labels_of(X) if rows.ndim == 2 else None
             groups, codes = (None, np.zeros(count, dtype=np.intp)) if by is None else group_codes(by, count)
             counts = None if weights is None else row_weights(weights, count)
             _require_two_rows(sizes := np.bincount(codes, counts), groups, weights is not None)
             means, covariances = group_moments(rows.reshape(count, -1), codes, len(sizes), counts, ddof=1)
         if groups is None:
-            return cls(means[0] if is_table else means[0, 0], cov=covariances[0], **law)
+            means, covariances = means[0] if is_table else means[0, 0], covariances[0]
         fitted = cls(means, cov=covariances, **law)
-        fitted.groups = groups
+        fitted.groups, fitted.column_labels = groups, labels
         return fitted
 
     @classmethod
@@ -157,7 +174,9 @@ class RandomRows(RandomOperand):
 
         A shift of a whole replicate is not counted as error: two replicates give cov(X1 - X2) / 4.
         """
-        repeats = [numbers(rows, f"replicates[{k}]") for k, rows in enumerate(replicates)]
+        named = {f"replicates[{k}]": rows for k, rows in enumerate(replicates)}
+        labels = next(filter(None, map(labels_of, named.values())), None)
+        repeats = [numbers(in_order(rows, labels, name), name) for name, rows in named.items()]
         shapes = [rows.shape for rows in repeats]
         if len(repeats) < 2 or len(set(shapes)) > 1 or len(shapes[0]) != 2 or shapes[0][0] < 2:
             raise ValueError(f"replicates must be two or more (n, d) arrays of one shape with n > 1, not {shapes}")
@@ -167,7 +186,9 @@ class RandomRows(RandomOperand):
         errors -= errors.mean(axis=1, keepdims=True)
         times, rows, width = errors.shape
         errors = errors.reshape(-1, width)
-        return cls(repeats[0] + shift, cov=errors.T @ errors / ((rows - 1) * (times - 1) * times), **law)
+        fitted = cls(repeats[0] + shift, cov=errors.T @ errors / ((rows - 1) * (times - 1) * times), **law)
+        fitted.column_labels = labels
+        return fitted
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_variances"}

@@ -15,7 +15,7 @@ from chanceglm.compiler.scenarios import Scenarios, is_empirical
 from chanceglm.language.constraints import Chance
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Values
-from chanceglm.language.laws import Empirical, Moments
+from chanceglm.language.laws import Empirical, is_any_law
 from chanceglm.language.random_expressions import RandomExpression
 from chanceglm.language.response import Response
 from chanceglm.model.observations import Observations
@@ -141,7 +141,7 @@ def _estimate(
         part.source.worst_case or (isinstance(part.source, Empirical) and part.source.pooled_from)
         for part in quantity.parts
     ):
-        failure = _worst_failure(-below, above) if isinstance(law, Moments) else law.tail(-below) + law.tail(above)
+        failure = _worst_failure(-below, above) if is_any_law(law) else law.tail(-below) + law.tail(above)
         return Estimate(np.maximum(1 - failure, 0.0), np.inf, "worst case")
     achieved, count = np.full(event.size, np.nan), event.size if every_row else MOST_SIMULATED
     samples = min(samples, max(samples * MOST_SIMULATED // count, 2000))

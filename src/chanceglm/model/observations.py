@@ -10,6 +10,7 @@ import numpy as np
 from chanceglm.language.covariance import group_members
 from chanceglm.language.expressions import Values
 from chanceglm.language.inputs import group_codes, numbers
+from chanceglm.language.labels import in_order
 from chanceglm.language.random_expressions import RandomExpression
 from chanceglm.language.random_rows import RandomRows
 from chanceglm.program import Array
@@ -47,6 +48,10 @@ class Observations:
 
     @staticmethod
     def _rows(source: RandomRows, given: Any) -> Array:
+        if isinstance(given, list | tuple):
+            given = [in_order(repeat, source.column_labels, "data") for repeat in given]
+        elif source.width > 1:
+            given = in_order(given, source.column_labels, "data")
         rows = numbers(given, "data")
         if not rows.size or (source.width > 1 and rows.shape[-1:] != (source.width,)):
             raise ValueError(f"data for {source!r} must have {source.width} columns, but has shape {rows.shape}")
