@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
 
 from chanceglm.language.inputs import numbers
+from chanceglm.language.labels import covariance_in_order, in_order
 from chanceglm.program import Array
 
 REMEDY = (
@@ -39,11 +40,8 @@ def in_column_order(spread: Any, X: Any, name: str) -> Array:
         if not order:
             raise ValueError(f"{name} is a dict, so its keys must be the column names of X, not {list(spread)[:3]}")
         spread = np.transpose(np.broadcast_arrays(*(numbers(spread[key], name) for key in order)))
-    elif order and name == "cov":
-        rows = spread if set(spread.index) == set(order) else spread.set_axis(spread.columns)
-        spread = rows.loc[order, order]
     elif order:
-        spread = spread[order]
+        spread = covariance_in_order(spread, tuple(order)) if name == "cov" else in_order(spread, tuple(order), name)
     values = numbers(spread, name)
     for pipeline, given, passed in steps:
         _require_same_columns(pipeline, _numeric(given), _numeric(passed), values, name, is_named=bool(own_order))
@@ -64,20 +62,19 @@ def _shared_labels(spread: Any, X: Any, name: str) -> list[Any]:
 def _require_same_columns(
     pipeline: Pipeline, before: Any, after: Any, spread: Array, name: str, *, is_named: bool
 ) -> None:
-    # Selecting, reordering and imputing leave a column's least and greatest values alone.
-    old, new = _ranges(before), _ranges(after)
-    changed, fault = ~np.isin(new, old), f"leaves {name} in the old units. {REMEDY}"
+    is_copy, is_in_place = _copies(before, after)
+    width, changed, fault = len(is_copy), ~is_copy, f"leaves {name} in the old units. {REMEDY}"
     if name in (pipeline.transform_input or ()):
         changed &= ~_is_multiple(before, after)
         fault = f"is no mere rescaling, and would distort {name}. {REMEDY}"
-    elif old.shape == new.shape and not is_named and np.ptp(spread):
-        moved = (old != new) & ~changed & _is_measured(spread, len(new))
+    elif before.shape[1] == width and not is_named and np.ptp(spread):
+        moved = is_copy & ~is_in_place & _is_measured(spread, width)
         if moved.any():
             raise ValueError(
                 f"the Pipeline moves another column of X to position {moved.argmax()}, and leaves {name} in the old "
                 f"order. Keep the order, or label {name} and have the steps pass on a DataFrame with the same labels"
             )
-    if (changed := changed & _is_measured(spread, len(new))).any():
+    if (changed := changed & _is_measured(spread, width)).any():
         raise ValueError(f"the Pipeline changes column {changed.argmax()} of X in a way that {fault}")
 
 
@@ -103,6 +100,31 @@ def _numeric(data: Any) -> Any:
     values = np.full(frame.shape, np.nan)
     values[:, is_number] = frame.loc[:, is_number].to_numpy(dtype=float, na_value=np.nan)
     return values
+
+
+def _copies(before: Any, after: Any) -> tuple[Array, Array]:
+    """Which columns of `after` are a column of `before` with any gaps filled, and which are the one in their place."""
+    has_gaps = np.zeros(before.shape[1], dtype=bool)
+    if before.shape[0] != after.shape[0]:  # the rows were resampled, which leaves only the ranges to go by
+        old, new = _ranges(before), _ranges(after)
+    else:
+        probe = np.random.default_rng(0).integers(2**63, size=before.shape[0])
+        gaps, bits = sp.csc_array(before != before), _bits(after)
+        old, new, has_gaps = probe @ _bits(before), probe @ bits, np.diff(gaps.indptr) > 0
+    is_copy, is_in_place = np.isin(new, old[~has_gaps]), new == np.resize(old, len(new))
+    for column in np.flatnonzero(has_gaps):
+        rows = gaps.indices[gaps.indptr[column] : gaps.indptr[column + 1]]
+        matches = (new - probe[rows] @ bits[rows] == old[column]) & (len(rows) < len(probe))
+        is_copy |= matches
+        is_in_place[column : column + 1] = matches[column : column + 1]
+    return is_copy, is_in_place
+
+
+def _bits(values: Any) -> Any:
+    """The entries in single precision as integers, whose weighted sums are exact fingerprints. NaN counts as 0."""
+    if sp.issparse(values):
+        return sp.csr_array((_bits(values.data), values.indices, values.indptr), values.shape)
+    return (np.nan_to_num(values.astype(np.float32)) + np.float32(0.0)).view(np.int32).astype(np.int64)
 
 
 def _ranges(values: Any) -> Array:
