@@ -220,3 +220,12 @@ def test_bad_data_are_named():
         SLR().fit(X, np.arange(len(X)) % 3)
     with pytest.raises(cg.UnsupportedError, match="linprog"):
         SLR(backend="linprog").fit(X, y)
+
+
+def test_new_classes_never_meet_old_coefficients():
+    X, y = sample()
+    model = SLR(3).fit(X, y)
+    with pytest.raises(ValueError, match="n_groups"):
+        model.set_params(n_groups=500).fit(X, np.array(["z", "a"])[y])
+    with pytest.raises(ValueError, match="not fitted"):
+        model.predict(X)

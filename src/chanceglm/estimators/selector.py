@@ -17,11 +17,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from chanceglm.backends.base import Backend
 from chanceglm.backends.ce_backend import CrossEntropyBackend
 from chanceglm.estimators.trajectory import check_svm_input, prefix_accuracies
+from chanceglm.estimators.validation import forget_fit, levelled, validated
 from chanceglm.formulations.lasso import LassoLogisticProblem
 from chanceglm.program import Array
 
@@ -156,7 +157,9 @@ class CrossEntropySelector(SelectorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Select on all the rows, and estimate the accuracy. `groups` goes to the splitter `cv`."""
-        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+        forget_fit(self)
+        X, y = validated(self, X, y, ensure_min_samples=2)
+        X = levelled(X)
         check_classification_targets(y)
         check_svm_input(len(y), self.C)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -228,6 +231,9 @@ class CrossEntropySelector(SelectorMixin, BaseEstimator):
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)
         return self.support_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "support_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -20,6 +20,7 @@ from chanceglm.estimators.slr.band import Band, BandSettings, multiplier
 from chanceglm.estimators.slr.grouping import make_grouping
 from chanceglm.estimators.slr.rows import TrainingRows
 from chanceglm.estimators.slr.selection import Selection, best_record, history
+from chanceglm.estimators.validation import forget_fit, validated
 from chanceglm.language.inputs import require, row_weights
 from chanceglm.language.partitions import Partitions, is_partitioned
 from chanceglm.program import Array
@@ -98,6 +99,7 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """X may be a Dask DataFrame, with y a Dask Series or the name of one of its columns."""
+        forget_fit(self)
         self._check_settings()
         rows = TrainingRows.scored(self._blocks(X, y), self.C)
         counts = self._counts(rows.count)
@@ -148,11 +150,11 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
         return np.array([counts @ (predicted == y.to_numpy()), counts.sum()])
 
     def _by_partition(self, function: Callable[[Any], Array], X: Any) -> Any:
-        check_is_fitted(self, "coef_")
+        check_is_fitted(self)
         return X.map_partitions(function, meta=function(X._meta)) if is_partitioned(X) else function(X)
 
     def _logits(self, X: Any) -> Array:
-        rows = validate_data(self, X, reset=False, dtype=np.float64, ensure_min_samples=0, ensure_all_finite=False)
+        rows = validated(self, X, reset=False, ensure_min_samples=0, ensure_all_finite=False)
         return _finite(rows, X) @ self.coef_[0] + self.intercept_[0]
 
     def _blocks(self, X: Any, y: Any) -> Partitions:
@@ -164,7 +166,7 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
             validate_data(self, X._meta[columns], skip_check_array=True)
             y = np.array(blocks.total(_some_classes))
         else:
-            rows, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2, ensure_all_finite=False)
+            rows, y = validated(self, X, y, ensure_min_samples=2, ensure_all_finite=False)
             blocks = Partitions([(_finite(rows, X), y)])
         check_classification_targets(y)
         classes = np.unique(y)
@@ -206,6 +208,9 @@ class StochasticLogisticRegression(ClassifierMixin, BaseEstimator):
                 raise ValueError(f"{name} must be {rule}, not {value!r}")
         if self.backend != "auto":
             get_backend(self.backend)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
+from chanceglm.estimators.validation import is_constant
 from chanceglm.language.partitions import Partitions
 from chanceglm.language.pooling import Tally
 from chanceglm.program import Array
@@ -19,7 +20,10 @@ CHUNK = 15_000  # entries at a time, so that temporaries stay in the cache and o
 
 @dataclass(frozen=True, eq=False)
 class Normaliser:
-    """Standardised columns and then a column of ones. Wide data are turned onto the `axes` that their rows span."""
+    """Standardised columns and then a column of ones. Wide data are turned onto the `axes` that their rows span.
+
+    A constant column has an infinite scale, and so becomes zero and gets no coefficient.
+    """
 
     centres: Array
     scales: Array
@@ -60,10 +64,11 @@ class TrainingRows:
         columns: Tally = raw.total(_column_moments)
         count, centres = int(columns.sizes[0]), columns.means[:-1, 0]
         deviations = np.sqrt(columns.scatters[:-1, 0, 0] / count)
-        normaliser = Normaliser(centres, np.where(deviations > 0, deviations, 1.0))
+        varies = ~is_constant(centres, deviations)
+        normaliser = Normaliser(centres, np.where(varies, deviations, np.inf))
         if len(centres) > count and not raw.is_lazy:
             axes = np.linalg.svd(normaliser.design(raw.blocks[0][0])[:, :-1], full_matrices=False).Vh
-            normaliser = Normaliser(centres, normaliser.scales, axes[:-1] * (deviations > 0))
+            normaliser = Normaliser(centres, normaliser.scales, axes[:-1] * varies)
         require_memory(64 * normaliser.width**2, f"the covariances of {normaliser.width - 1} columns")
         blocks = raw.map(_normalised, normaliser)
         start, ridge = np.zeros(normaliser.width), np.full(normaliser.width, 1 / C)
