@@ -237,3 +237,40 @@ def test_routing_gives_the_offset_to_fit_and_score():
         scores = cross_val_score(model, X, y, cv=KFold(2), params={"offset": offset})
     by_hand = model.fit(X[train], y[train], offset=offset[train]).score(X[test], y[test], offset=offset[test])
     assert scores[0] == pytest.approx(by_hand)
+
+
+@pytest.mark.parametrize("layout", ["dense", "gaps", "sparse"])
+def test_columns_that_share_a_range_are_told_apart(layout):
+    rng = np.random.default_rng(0)
+    X, errors = rng.integers(0, 5, (300, 3)).astype(float), np.array([0.1, 0.2, 0.9])
+    y = X[:, 0] - X[:, 2] + rng.logistic(size=300) > 0
+    X[rng.random(X.shape) < (0 if layout == "dense" else 0.1)] = np.nan
+    X = sp.csr_array(X) if layout == "sparse" else X
+
+    def fit(step):
+        glm = cg.ChanceGLMClassifier(constraints=cg.StableScore(0.3))
+        return Pipeline([("fill", SimpleImputer()), ("step", step), ("glm", glm)]).fit(X, y, glm__errors=errors)["glm"]
+
+    assert np.linalg.norm(fit("passthrough").coef_ * errors) == pytest.approx(0.3 / stats.norm.ppf(0.975), rel=1e-5)
+    with pytest.raises(ValueError, match="old order"):
+        fit(FunctionTransformer(lambda rows: rows[:, [2, 0, 1]]))
+    with pytest.raises(ValueError, match="old units"):
+        fit(FunctionTransformer(lambda rows: rows * rows / 4))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda each: cg.StableScore(each, each),
+        lambda each: cg.Margin(each),
+        lambda each: cg.Margin(each, minimum=-3 * each),
+    ],
+)
+def test_settings_per_row_leave_with_rows_of_zero_weight(tumours, rule):
+    X, y, errors = tumours
+    kept, each = np.arange(len(y)) % 7 > 0, np.linspace(0.6, 0.95, len(y))
+    weighted = cg.ChanceGLMClassifier(constraints=rule(each)).fit(X, y, kept, errors=errors)
+    left = cg.ChanceGLMClassifier(constraints=rule(each[kept])).fit(X[kept], y[kept], errors=errors[kept])
+    assert weighted.solution_.objective == pytest.approx(left.solution_.objective, rel=1e-6)
+    with pytest.raises(ValueError, match=r"one per row \(569\)"):
+        weighted.set_params(constraints=rule(each[:5])).fit(X, y, kept, errors=errors)

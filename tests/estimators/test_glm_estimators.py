@@ -63,6 +63,28 @@ def test_more_columns_than_rows_give_the_shortest_fit(fit_intercept):
     np.testing.assert_allclose([*ours.coef_, ours.intercept_], [*theirs.coef_, theirs.intercept_], atol=1e-8)
 
 
+@pytest.mark.parametrize("factor", [1e15, 1e-15])
+def test_the_shortest_fit_survives_a_column_in_other_units(factor):
+    wide, y = np.random.default_rng(1).normal(size=(20, 30)), ETA[:20]
+    # In the limit a huge column is free, like the intercept, and a tiny one is unused.
+    free = np.column_stack([np.ones(20), wide[:, 5]])[:, : 1 + (factor > 1)]
+    beside, others = np.eye(20) - free @ np.linalg.pinv(free), np.arange(30) != 5
+    expected = np.linalg.lstsq(beside @ wide[:, others], beside @ y, rcond=1e-10)[0]
+    wide[:, 5] *= factor
+    model = cg.ChanceGLMRegressor().fit(wide, y)
+    np.testing.assert_allclose(model.predict(wide), y, atol=1e-7)
+    np.testing.assert_allclose(model.coef_[others], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("fill", [0.0, 1.0, np.nan])
+def test_a_sparse_frame_is_its_dense_twin(fill):
+    dense = pd.get_dummies(WEIGHTS, prefix="level", dtype=float)
+    sparse = dense.astype(pd.SparseDtype(float, fill))
+    ours, theirs = cg.ChanceGLMClassifier().fit(sparse, LABELS), linear_model.LogisticRegression(**TIGHT)
+    np.testing.assert_allclose(ours.predict_proba(sparse), theirs.fit(dense, LABELS).predict_proba(dense), atol=1e-5)
+    assert ours.solution_.coefficients.index[0] == "level_0"
+
+
 def test_a_quantile_is_scored_by_its_own_loss():
     y = ETA + np.sin(np.arange(150))
     model = cg.ChanceGLMRegressor(cg.Quantile(0.8), backend="linprog").fit(X, y)
@@ -146,6 +168,7 @@ def test_names_and_the_solution_survive_pickling():
         ({}, {"errors": np.ones(3)}, "errors must have shape"),
         ({}, {"errors": -np.abs(X)}, "errors must be non-negative.* row 0, column 0"),
         ({}, {"by": [1, 2]}, "by must have one label per row"),
+        ({}, {"by": pd.DataFrame(X[:, :2])}, r"shape \(150, 2\); give one column"),
         ({}, {"offset": np.ones(3)}, "offset must have shape"),
         ({}, {"sample_weight": -WEIGHTS}, "sample_weight must be non-negative"),
         ({}, {"X": pd.DataFrame(X, columns=list("abcd")).assign(c=np.nan)}, r"row 0, column 2 \('c'\)"),

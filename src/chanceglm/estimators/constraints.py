@@ -27,13 +27,14 @@ class StableScore(BaseEstimator):
         self.width, self.level, self.law, self.cov = width, level, law, cov
 
     def __call__(self, model: GLMModel) -> list[Constraint]:
-        if not np.all(numbers(self.width, "width") > 0):
+        width, level = model.per_row(self.width, "width"), model.per_row(self.level, "level")
+        if not np.all(width > 0):
             raise ValueError(f"width must be positive, but is {self.width}")
         noise, contrasts = model.measured_rows(self.law, self.cov).noise, {"stable score": model.w[:]}
         if model.classes is not None and model.w.ndim == 2:
             pairs = combinations(enumerate(model.classes), 2)
             contrasts = {f"stable score ({a} - {b})": model.w[:, j] - model.w[:, k] for (j, a), (k, b) in pairs}
-        return [Prob(abs(noise @ w) <= self.width, name=name) >= self.level for name, w in contrasts.items()]
+        return [Prob(abs(noise @ w) <= width, name=name) >= level for name, w in contrasts.items()]
 
 
 class Margin(BaseEstimator):
@@ -42,6 +43,8 @@ class Margin(BaseEstimator):
     For a classifier that is the loss at the margin which the row keeps with that probability. With `minimum`, the
     loss is left alone and every row must keep that margin, which only well separated classes allow.
     """
+
+    label: ClassVar[str] = "margin"
 
     def __init__(
         self, level: float = 0.95, *, minimum: float | None = None, law: Any = "normal", cov: Any = None
@@ -57,7 +60,8 @@ class Margin(BaseEstimator):
         if model.classes is None or len(model.classes) != 2:
             raise ValueError("Margin(minimum=...) needs a classifier of two classes")
         margins = model.shifted(self.measured(model) @ model.w) * (2.0 * model.y - 1.0)
-        return [Prob(margins >= self.minimum, name="margin") >= self.level]
+        minimum = model.per_row(self.minimum, "minimum") + model.clearance
+        return [Prob(margins >= minimum, name=self.label) >= model.per_row(self.level, "level")]
 
 
 class GroupBound(BaseEstimator):
@@ -89,7 +93,7 @@ class GroupBound(BaseEstimator):
             raise ValueError(f"{type(self).__name__} needs a regressor or two classes; for more, pass a callable")
         member = model.group_rows(self.law, self._rows(model))
         score, (bound, rising) = member @ model.w + model.b, self._score_bound(model, member.groups)
-        event = score <= bound if self.sign * rising > 0 else score >= bound
+        event = score <= bound - model.clearance if self.sign * rising > 0 else score >= bound + model.clearance
         return [Prob(event, method=self.method, name=self.label) >= self.level]
 
     def _rows(self, model: GLMModel) -> Array | slice:

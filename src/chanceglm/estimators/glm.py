@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from chanceglm.errors import SeparationError
+from chanceglm.estimators.clearance import threshold
 from chanceglm.estimators.glm_base import ChanceGLM
 from chanceglm.estimators.glm_model import GLMModel
 from chanceglm.families import Binomial, Family, Multinomial
@@ -65,10 +66,7 @@ class ChanceGLMClassifier(ClassifierMixin, ChanceGLM):
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The predictor, less its value at probability 1/2 (which is 0 for a symmetric link)."""
-        eta = self._predictor(X, offset)
-        if self.family_.multivariate or type(self.family_).predictor is Family.predictor:
-            return eta
-        return eta - self.family_.predictor(np.array([0.5]))
+        return self._predictor(X, offset) - threshold(self.family_)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         scores = self.decision_function(X, offset)

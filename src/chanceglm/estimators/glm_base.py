@@ -9,14 +9,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
+from scipy.linalg import qr
 from sklearn.base import BaseEstimator
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from chanceglm import families
+from chanceglm.estimators.clearance import solve_clear_of_bounds
 from chanceglm.estimators.constraints import Margin, StableScore
 from chanceglm.estimators.glm_model import GLMModel
 from chanceglm.estimators.units import in_column_order
+from chanceglm.estimators.validation import forget_fit, levelled, validated
 from chanceglm.families import Family
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.convex import Convex, l1, sum_squares
@@ -66,8 +70,9 @@ class ChanceGLM(BaseEstimator):
         """`errors` holds measurement errors in the units of X: `(d,)` or `(n, d)` standard deviations, or `(n, d, d)`
         covariances. `by` holds each row's group, and `offset` is added to its predictor.
         """
+        forget_fit(self)
         model = self._model(X, y, sample_weight, errors, by, offset)
-        solution = self._problem(model).solve(self.backend, tol=self.tol, time_limit=self.time_limit)
+        solution = solve_clear_of_bounds(self._solve, model, self.tol)
         if len(model.y) <= model.w.shape[0] and not (self.l1 or self.l2 or solution.reports):
             solution = _shortest(solution, model)
         if self.constraints and (note := collapse_note(solution)):
@@ -106,13 +111,10 @@ class ChanceGLM(BaseEstimator):
         raise ValueError(f"family must be a Family instance or one of {', '.join(FAMILY_NAMES)}, not {self.family!r}")
 
     def _model(self, X: Any, y: Any, sample_weight: Any, errors: Any, by: Any, offset: Any) -> GLMModel:
-        self.__dict__.pop("solution_", None)  # a failed refit must not leave the old model answering for new columns
         given = X
-        if isinstance(X, pd.DataFrame):
-            numbers(X.select_dtypes(exclude=["number", "bool"]), "X")  # names a column of text
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
+        X, y = validated(self, X, y, accept_sparse="csr", ensure_all_finite=False)
         (count, width), names = X.shape, getattr(self, "feature_names_in_", None)
-        X = matrix(X if names is None else pd.DataFrame(X, columns=names, copy=False), "X")
+        X = levelled(matrix(X if names is None or sp.issparse(X) else pd.DataFrame(X, columns=names, copy=False), "X"))
         weights = None if sample_weight is None else row_weights(sample_weight, count, "sample_weight")
         rows = np.arange(count) if weights is None else np.flatnonzero(weights)
         if not len(rows):
@@ -130,14 +132,16 @@ class ChanceGLM(BaseEstimator):
             groups, codes = group_codes(by, count)
             by = groups[codes]
         shift, spread = _offset(offset, (count, *scores)), _errors(errors, given, X.shape)
-        model = GLMModel(
-            family, X, targets, w, b if self.fit_intercept else 0.0, rows, classes, weights, shift, spread, by, given
-        )
+        intercept = b if self.fit_intercept else 0.0
+        model = GLMModel(family, X, targets, w, intercept, rows, classes, weights, shift, spread, by, given, count)
         if len(rows) == count:
             return model
         per_row = {name: getattr(model, name) for name in ("X", "sample_weight", "offset", "by")}
         per_row["errors"] = spread if spread is not None and spread.ndim > 1 else None
         return replace(model, **{name: part[rows] for name, part in per_row.items() if part is not None})
+
+    def _solve(self, model: GLMModel) -> Solution:
+        return self._problem(model).solve(self.backend, tol=self.tol, time_limit=self.time_limit)
 
     def _problem(self, model: GLMModel) -> Problem:
         given = self.constraints
@@ -163,7 +167,7 @@ class ChanceGLM(BaseEstimator):
 
     def _predictor(self, X: Any, offset: Any) -> Array:
         check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
+        X = validated(self, X, accept_sparse="csr", reset=False)
         eta = X @ self.coef_.T + self.intercept_
         eta = eta[:, 0] if eta.shape[1:] == (1,) else eta
         return eta if offset is None else eta + _offset(offset, eta.shape)
@@ -188,7 +192,7 @@ def _loss(model: GLMModel, margins: list[Margin]) -> Convex:
                 "Margin does not take the multinomial loss; family='hinge' fits each class against the rest"
             )
         return loss(model.y, model.eta)
-    x, level = (margins[0].measured(model), margins[0].level) if margins else (None, None)
+    x, level = (margins[0].measured(model), model.per_row(margins[0].level, "level")) if margins else (None, None)
     if model.w.ndim == 1:
         return loss(model.y, model.eta if x is None else model.shifted(x @ model.w), level=level)
     first, *others = (
@@ -208,9 +212,18 @@ def _identification(model: GLMModel, *, is_penalised: bool) -> list[Constraint]:
 
 def _shortest(solution: Solution, model: GLMModel) -> Solution:
     """With more coefficients than rows many fit equally well; take the shortest w with the same predictors."""
-    X, w = numbers(model.X, "X"), solution[model.w]
+    X, w = numbers(model.X, "X", copy=None), solution[model.w]
     origin = X[0] if isinstance(model.b, Variable) else np.zeros(X.shape[1])
-    shortest = np.linalg.lstsq(X - origin, (X - origin) @ w)[0]
+    X = X - origin
+    # The rank is judged free of the columns' units, and QR keeps the digits of small rows if the large ones come first.
+    scales = np.abs(X).max(axis=0)
+    _, singular, axes = np.linalg.svd(X / np.where(scales > 0, scales, 1.0), full_matrices=False)
+    spanning = axes[singular > np.finfo(float).eps * max(X.shape) * singular[0]] * scales
+    order = np.argsort(-scales)
+    basis = qr(spanning.T[order], mode="economic", pivoting=True)[0][np.argsort(order)]
+    shortest, scores = basis @ (basis.T @ w), X @ w
+    if np.abs(X @ shortest - scores).max() > 1e-9 * np.abs(scores).max():
+        return solution  # whose predictors are the verified ones
     values = solution.values | {model.w.key: shortest.ravel()}
     if isinstance(model.b, Variable):
         values[model.b.key] = values[model.b.key] + origin @ (w - shortest)
