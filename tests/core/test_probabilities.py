@@ -280,6 +280,7 @@ def test_a_subclass_with_its_own_multiplier_keeps_none_of_its_parents_law(parent
     for constraint, expected in [
         (cg.Prob(x <= w) >= 0.99, law.ppf(0.99)),
         (cg.CVaR(x, 0.99) <= w, law.ppf(0.99) + 0.5**0.5),
+        (cg.Prob(abs(x) <= w) >= 0.99, law.ppf(0.995)),
     ]:
         assert cg.Problem(w, [constraint]).solve()[w] == pytest.approx(expected, rel=1e-6)
 

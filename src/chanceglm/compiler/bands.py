@@ -9,7 +9,7 @@ from chanceglm.compiler.deviations import bound_std, side_by_side, std_bound, st
 from chanceglm.compiler.one_sided import rewrite_one_side, tail_multipliers
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Expression, Values
-from chanceglm.language.laws import Moments, Normal
+from chanceglm.language.laws import Normal, is_any_law
 from chanceglm.language.random_expressions import RandomExpression
 from chanceglm.language.random_rows import RandomRows
 from chanceglm.program import Array
@@ -19,7 +19,7 @@ def rewrite_band(
     builder: Builder, event: Event, law: RandomRows, risks: Array, method: str | None, origin: Origin, name: str
 ) -> Rewrite:
     quantity, (offset, half_width) = event.quantity, event.band
-    is_moments = isinstance(law, Moments)
+    is_moments = is_any_law(law)
     if builder.substitution.vanishes(offset, np.abs(half_width.constant) + np.abs(quantity.mean.constant)):
         chebyshev = is_moments and method != "split"
         multipliers = risks**-0.5 if chebyshev else tail_multipliers(law, risks / 2)

@@ -1,0 +1,166 @@
+"""Newton steps for a sum of kinks: on ever less rounded kinks, and then on the kinks themselves.
+
+A rounded kink is a parabola across a window of margins. Once the window holds a few rows for each variable,
+the optimum is only a few kinks away.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from chanceglm.backends.base import Result
+from chanceglm.backends.native.active_set import Search, suits
+from chanceglm.backends.native.kinks import Kinked, KinkRows
+from chanceglm.backends.native.near_kinks import NearKinks
+from chanceglm.backends.native.smooth import MarginLoss, Smooth
+from chanceglm.backends.native.start import least_squares_fit
+from chanceglm.backends.native.working_set import Iterate, Step
+from chanceglm.program import Array, Loss, Program, Squares
+from chanceglm.program.memo import Memo
+from chanceglm.program.optimality import objective_floor
+
+METHOD = "Newton steps on rounded, then exact kinks"
+LEAST_ROWS = 10
+LAST_WINDOW = 12  # rows for each variable
+NARROWING = 8
+STEPS_PER_WINDOW = 3
+MOST_EXACT_STEPS = 12
+MOST_STEPS = 40
+MOST_CRAWLS = 4
+WARM_STRIDE = 0.6  # from further than this, rounded steps are quicker than exact ones
+
+
+def solve(program: Program, tol: float, deadline: float, start: Array | None, memo: Memo) -> Result:
+    """A failure means that the program has no sum of kinks, or that its optimum has many ties or is at an apex."""
+    if (found := KinkRows.find(program, LEAST_ROWS)) is None or not suits(_rounded(kinked := found.kinked(), 0.0)):
+        return Result("failed")
+    earlier: list[Search] = memo.recall("kinks", lambda: [rows.rows for rows in kinked.rest.maps()], list)
+    descent = Descent(kinked, tol, deadline, objective_floor(program), earlier[0] if earlier else None)
+    result, last = descent.run(None if start is None else start[found.keep]), descent.last
+    earlier[:] = [last] if last and result.status == "optimal" else []
+    if result.status == "failed" or last is None or last.end is None:
+        return Result("failed", iterations=descent.iterations)
+    duals = None
+    if isinstance(last.working, NearKinks) and result.duals is not None:
+        duals = found.duals(kinked.with_multipliers(result.duals, last.working.multipliers(last.end)))
+    return Result(result.status, found.point(last.end.x, last.end.margins[-1]), duals, descent.iterations, "", METHOD)
+
+
+@dataclass(frozen=True)
+class Kink(Squares):
+    """max(0, -eta), rounded where |eta| < width."""
+
+    width: float
+
+    def value(self, y: Array, eta: Array) -> Array:
+        if not self.width:
+            return np.maximum(-eta, 0.0)
+        within = eta.clip(-self.width, self.width)
+        return (within - self.width) ** 2 / (4 * self.width) + np.maximum(within - eta, 0.0)
+
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """Rows beyond the window get a little curvature, for a variable that has no row within it."""
+        if not self.width:
+            return np.where(eta < 0, -1.0, 0.0), np.zeros(len(eta))
+        squares = (ratio := eta / self.width) * ratio
+        return 0.5 * ratio.clip(-1.0, 1.0) - 0.5, np.where(squares < 1, 0.5, 0.02 / squares) / self.width
+
+
+def _rounded(kinked: Kinked, width: float) -> Smooth:
+    zeros = np.zeros(len(kinked.cost))
+    loss = Loss(Kink(width), zeros, kinked.cost, ())
+    return Smooth(kinked.rest, (MarginLoss(loss, kinked.margins, zeros + 1, zeros),))
+
+
+class RoundedSearch(Search):
+    """It has arrived once a whole step moves the margins by less than the window."""
+
+    negligible_gap = 0.0
+
+    def __init__(self, kinked: Kinked, window: float, deadline: float) -> None:
+        super().__init__(_rounded(kinked, window), 1e-6, deadline)
+        self.window, self.feasibility, self.is_settled, self.crawls = window, 1e-3, False, 0
+
+    def _has_arrived(self, here: Iterate, gradient: Array, size: float) -> bool:
+        return self.is_settled
+
+    def _line_search(self, here: Iterate, gradient: Array, step: Step) -> tuple[Iterate | None, float, float]:
+        moved, length, slope = super()._line_search(here, gradient, step)
+        self.crawls += length < 0.1
+        if moved is not None:
+            movement = np.abs(moved.point.margins[-1] - here.point.margins[-1]).mean()
+            self.is_settled = movement < 0.7 * length * self.window
+        return moved, length, slope
+
+
+class ExactSearch(Search):
+    negligible_gap = 0.0  # outliers can make any gap look small
+
+    def __init__(self, kinked: Kinked, working: NearKinks, tol: float, deadline: float) -> None:
+        super().__init__(_rounded(kinked, 0.0), tol, deadline, working)
+        self.is_costly = kinked.margins.spread is not None and self.rows > 30 * self.width
+
+    def _learn(self, step: Array, change: Array) -> None:
+        """The gradient jumps at each kink, which says nothing of the curvature."""
+
+
+@dataclass(eq=False)
+class Descent:
+    """The searches in turn. Each takes its working set from the `last`."""
+
+    kinked: Kinked
+    tol: float
+    deadline: float
+    floor: float
+    last: Search | None
+    iterations: int = 0
+
+    def run(self, x: Array | None) -> Result:
+        kinked, rows = self.kinked, len(self.kinked.cost)
+        if x is None:
+            squares = Loss(Squares(), np.zeros(rows), kinked.cost, (kinked.margins.bound,))
+            fit = least_squares_fit(Smooth(replace(kinked.rest, losses=(*kinked.rest.losses, squares))))
+            return self._narrow(fit, rows // 3)
+        if (result := self._exact(x, working := NearKinks(kinked, WARM_STRIDE))).status != "failed":
+            return result
+        count = max(2 * working.stride * len(working.near), LAST_WINDOW * len(x))
+        return self._narrow(x, int(min(count, rows / 3)))
+
+    def _narrow(self, x: Array, count: int) -> Result:
+        """From a window of `count` rows."""
+        kinked, fewest, window, before, crawls = self.kinked, LAST_WINDOW * len(x), np.inf, np.inf, 0
+        distances, is_settled, tries = np.abs(kinked.margins.evaluate(x)[0]), True, 0
+        while self.iterations < MOST_STEPS and crawls < MOST_CRAWLS and tries < 2:
+            if is_settled:
+                window = max(min(window, float(np.partition(distances, count)[count])), 1e-12)
+            result = self._search(search := RoundedSearch(kinked, window, self.deadline), x, STEPS_PER_WINDOW)
+            if result.status == "time_limit":
+                return result
+            if search.end is None or (result.status == "failed" and result.iterations < STEPS_PER_WINDOW):
+                break
+            x, distances, crawls = search.end.x, np.abs(search.end.margins[-1]), crawls + search.crawls
+            if not (is_settled := search.is_settled or result.status == "optimal"):
+                continue
+            if (within := int(np.count_nonzero(distances < window))) <= 1.5 * fewest:
+                if (result := self._exact(x, NearKinks(kinked, np.inf))).status != "failed":
+                    return result
+                tries += 1
+            if within > 0.7 * before:  # tied rows stay in any window
+                break
+            before, count = within, max(within // NARROWING, min(within // 3, fewest))
+        return Result("failed")
+
+    def _exact(self, x: Array, working: NearKinks) -> Result:
+        return self._search(ExactSearch(self.kinked, working, self.tol, self.deadline), x, MOST_EXACT_STEPS)
+
+    def _search(self, search: Search, x: Array, steps: int) -> Result:
+        search.floor = self.floor
+        if self.last is not None and self.last.shape() == search.shape():
+            search.follow(self.last, with_hessian=False)
+        if not np.isfinite((point := search.smooth.evaluate(x)).value):
+            return Result("failed")
+        result = search.run(point, steps)
+        self.iterations, self.last = self.iterations + result.iterations, self.last if result.x is None else search
+        return result
