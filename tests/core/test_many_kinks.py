@@ -1,4 +1,4 @@
-"""Kinked losses on enough rows to be screened, against HiGHS and Clarabel on problems written by hand."""
+"""Kinked losses on many rows, screened or not, against HiGHS and Clarabel on problems written by hand."""
 
 import cvxpy as cp
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 import chanceglm as cg
 from chanceglm.backends.base import Result
-from chanceglm.backends.native import NativeBackend, screening
+from chanceglm.backends.native import NativeBackend, rounding, screening
 
 ROWS = 10_500
 
@@ -37,16 +37,17 @@ def clarabel_optimum(objective, constraints=()):
 
 @pytest.mark.parametrize("level", [0.5, 0.93])
 @pytest.mark.parametrize("kind", ["normal", "heavy tails", "rare columns", "repeated column"])
-def test_quantile_regression(kind, level):
+def test_quantile_regression(kind, level, kink_method):
     rng = np.random.default_rng(1)
     X, weights = designs(rng)[kind], rng.lognormal(size=ROWS)
     y = 50 + X @ [1.0, -2.0, 3.0, 0.5] + rng.standard_t(3, ROWS)
     w, b = cg.Variable(4), cg.Variable()
     solution = cg.Problem(cg.Quantile(level).loss(y, X @ w + b, weights=weights)).solve()
-    assert (solution.status, solution.method) == ("optimal", screening.METHOD)
+    assert (solution.status, solution.method) == ("optimal", kink_method)
     assert solution.objective == pytest.approx(quantile_optimum(X, y, level, weights), rel=1e-7)
 
 
+@pytest.mark.usefixtures("kink_method")
 def test_thousands_of_rows_tied_at_their_kinks():
     rng = np.random.default_rng(2)
     X = 1.0 * (rng.random((ROWS, 3)) < 0.5)
@@ -71,7 +72,7 @@ def noisy_labels(seed, width):
 
 
 @pytest.mark.parametrize("width", [2, 4])
-def test_a_hinge_with_errors_beside_other_constraints(width):
+def test_a_hinge_with_errors_beside_other_constraints(width, kink_method):
     X, S, y = noisy_labels(4, width)
     w, b, slack = cg.Variable(width), cg.Variable(), cg.Variable(ROWS)
     eta, penalty = cg.Normal(X, std=S) @ w + b, 20 * cg.l1(w)
@@ -86,12 +87,13 @@ def test_a_hinge_with_errors_beside_other_constraints(width):
     hinges = cp.sum(cp.pos(1 - cp.multiply(2 * y - 1, X @ v + 0.1) + ndtri(0.9) * std))
     optimum = clarabel_optimum(hinges + 20 * cp.norm1(v), [their_cap])
     for solution in (at_level, with_slack):
-        assert (solution.status, solution.method) == ("optimal", screening.METHOD)
+        assert (solution.status, solution.method) == ("optimal", kink_method)
         assert solution.objective == pytest.approx(optimum, rel=1e-6)
         assert_allclose(solution[w], v.value, atol=1e-4)
         assert solution.rows(cap)["multiplier"].item() == pytest.approx(their_cap.dual_value, rel=1e-3)
 
 
+@pytest.mark.usefixtures("kink_method")
 def test_labels_that_carry_nothing_give_the_apex():
     X, S, _ = noisy_labels(5, 3)
     y, w, b = 1.0 * (np.arange(ROWS) % 5 == 0), cg.Variable(3), cg.Variable()
@@ -115,6 +117,7 @@ def test_two_cones_hold_against_thousands_of_rows_without_shortcuts(seed):
     )
 
 
+@pytest.mark.usefixtures("kink_method")
 def test_conflicts_and_rays_are_still_named():
     X, _, y = noisy_labels(6, 3)
     w, b, free = cg.Variable(3), cg.Variable(), cg.Variable(name="free")
@@ -125,6 +128,7 @@ def test_conflicts_and_rays_are_still_named():
         cg.Problem(loss + 1e-3 * free, [free <= 0]).solve()
 
 
+@pytest.mark.usefixtures("kink_method")
 def test_a_sweep_starts_from_the_last_answer():
     X, S, y = noisy_labels(7, 3)
     w, b = cg.Variable(3), cg.Variable()
@@ -138,7 +142,8 @@ def test_a_sweep_starts_from_the_last_answer():
     assert path[-1].iterations < cold.iterations
 
 
-def test_out_of_time_the_fit_to_the_sample_is_given():
+def test_out_of_time_the_fit_to_the_sample_is_given(monkeypatch):
+    monkeypatch.setattr(screening, "LEAST_ROWS", 10_000)
     X, _, y = noisy_labels(8, 3)
     w, b = cg.Variable(3), cg.Variable()
     problem, calls = cg.Problem(cg.Hinge().loss(y, X @ w + b), [w[0] <= 0.5]), []
@@ -152,3 +157,45 @@ def test_out_of_time_the_fit_to_the_sample_is_given():
     assert result.status == "time_limit"
     assert min(slacks.min() for slacks in program.slacks(result.x)) > -1e-9
     assert program.objective(result.x) < 1.1 * problem.solve().objective
+
+
+def test_out_of_time_a_rounded_fit_is_given():
+    X, _, y = noisy_labels(8, 3)
+    problem = cg.Problem(cg.Hinge().loss(y, X @ cg.Variable(3) + cg.Variable()))
+    with pytest.warns(cg.AccuracyWarning, match="time limit"):
+        solution = problem.solve(time_limit=0)
+    assert (solution.status, solution.method) == ("feasible", rounding.METHOD)
+    assert solution.objective < 1.5 * problem.solve().objective
+
+
+@pytest.mark.parametrize("rows", [40, 3000])
+def test_a_sweep_of_quantiles_lands_on_each_vertex(rows):
+    rng = np.random.default_rng(9)
+    X, w, b = rng.normal(size=(rows, 5)), cg.Variable(5), cg.Variable()
+    y, levels = X[:, 0] + rng.standard_t(2, rows), [0.11, 0.13, 0.15, 0.87, 0.89]
+    path = cg.sweep(lambda level: cg.Problem(cg.Quantile(level).loss(y, X @ w + b)), levels)
+    for level, solution in zip(levels, path, strict=True):
+        assert solution.method == rounding.METHOD
+        assert solution.objective == pytest.approx(quantile_optimum(X, y, level, np.ones(rows)), rel=1e-10)
+        assert np.count_nonzero(np.abs(y - X @ solution[w] - solution[b]) < 1e-9) == 6
+
+
+def test_a_lasso_on_a_hinge_has_the_zeros_of_the_simplex_method():
+    X, _, y = (part[:1500] for part in noisy_labels(10, 7))
+    w, b = cg.Variable(7), cg.Variable()
+    solution = cg.Problem(cg.Hinge().loss(y, X @ w + b) + 60 * cg.l1(w)).solve()
+    signed = (2 * y - 1)[:, None] * np.column_stack([X, np.ones(1500)])
+    margins, costs = sp.hstack([signed, -signed, sp.eye(1500)]), np.r_[[60] * 7, 0, [60] * 7, 0, [1] * 1500]
+    parts = linprog(costs, A_ub=-margins, b_ub=-np.ones(1500), method="highs-ds").x
+    expected = parts[:7] - parts[8:15]
+    assert solution.method == rounding.METHOD
+    assert_allclose(solution[w], expected, atol=1e-8)
+    assert 0 < np.count_nonzero(solution[w]) == np.count_nonzero(expected) < 7
+
+
+def test_steps_that_pass_through_the_apex_are_soon_given_up():
+    X, S, y = (part[:3000] for part in noisy_labels(11, 10))
+    w, b = cg.Variable(10), cg.Variable()
+    solution = cg.Problem(cg.Hinge().loss(y, cg.Normal(X, std=20 * S) @ w + b, level=0.95)).solve()
+    assert solution.objective == pytest.approx(2 * min(y.sum(), 3000 - y.sum()), rel=1e-6)
+    assert solution.iterations < 40

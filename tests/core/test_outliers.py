@@ -38,6 +38,7 @@ def quantile_fit(X, y, level, weights=1.0):
 # Neither loss feels how far out a row is, so outliers of 100 give the reference for any size.
 @pytest.mark.parametrize("size", [1e2, 1e5, 1e8, -1e8])
 @pytest.mark.parametrize("rows", [400, 10_500])
+@pytest.mark.usefixtures("kink_method")
 def test_median_regression(rows, size):
     X, y = regression(rows)
     expected = quantile_fit(X, with_outliers(y, 100 * np.sign(size)), 0.5)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from chanceglm.families.information import FittedRows, Information, smooth_information
+from chanceglm.families.minimisers import probe_minimisers
 from chanceglm.families.recession import probe_recession
 from chanceglm.language.convex import Convex
 from chanceglm.language.losses import declare_loss
@@ -72,7 +73,9 @@ class Family(ABC):
         """A finite eta near each row's minimiser, inside the domain."""
         low, high = self.domain
         margin = min(1.0, (high - low) / 2)
-        return np.full(len(y), np.clip(0.0, low + margin, high - margin))
+        origin = float(np.clip(0.0, low + margin, high - margin))
+        is_probed = self.differentiable and not self.multivariate and len(y)
+        return probe_minimisers(self, y, origin) if is_probed else np.full(len(y), origin)
 
     def recession(self, y: Array) -> Array:
         """Per row: +1 if the loss never rises as eta grows, -1 if it never rises as eta falls, else 0."""

@@ -17,7 +17,7 @@ def extrapolated(knots: Sequence[float], points: Array, value: float) -> Array:
     for ahead, *behind in _scales([value, *knots]):
         terms = _newton_weights(behind, ahead) @ points
         sizes, count = [np.inf, *np.abs(terms[1:]).max(axis=1).tolist()], 1
-        while count < len(sizes) and sizes[count] < sizes[count - 1]:  # cut where the terms stop shrinking
+        while count < len(sizes) and sizes[count] < 0.5 * sizes[count - 1]:  # past that, the terms are noise
             count += 1
         if sizes[count - 1] < error:
             best, error = terms[:count].sum(axis=0), sizes[count - 1]

@@ -87,6 +87,21 @@ class Spread(ABC):
         """The gradient of sum_i z[i] |S_i x + f_i|."""
         return self.adjoint(self.vectors(x) * (z * reciprocal(norms))[:, None])
 
+    def tangent_gram_rows(self, x: Array, norms: Array, weights: Array) -> tuple[AffineMap, Array]:
+        """Like `gram_rows`, for the tangents."""
+        held = weights.nonzero()[0]
+        return self.take(held).tangents(x, norms[held]), weights[held]
+
+
+def _gram_rows(inner: AffineMap, matrix: Array, weights: Array) -> tuple[AffineMap, Array]:
+    """Rows and weights with the Gram matrix of matrix @ inner. Very many are replaced by its eigenvectors."""
+    if len(matrix) <= 20 * inner.rows:
+        return inner.combined(matrix), weights
+    gram = weighted_gram(matrix, weights)
+    scale = np.sqrt(gram.diagonal())
+    values, vectors = np.linalg.eigh(gram * np.outer(reciprocal(scale), reciprocal(scale)))
+    return inner.combined(vectors.T * scale), np.maximum(values, 0.0)
+
 
 def reciprocal(norms: Array) -> Array:
     """1 / norms, and zero where a norm is zero."""
@@ -141,6 +156,10 @@ class DiagonalSpread(Spread):
 
     def tangent_adjoint(self, x: Array, norms: Array, z: Array) -> Array:
         return self.inner.adjoint((z * self._gains * reciprocal(norms)) @ self.variances * self.inner(x))
+
+    def tangent_gram_rows(self, x: Array, norms: Array, weights: Array) -> tuple[AffineMap, Array]:
+        factors = self._gains * reciprocal(norms)
+        return _gram_rows(self.inner.scaled(self.inner(x)), self.variances, weights * factors * factors)
 
     def adjoint(self, vectors: Array) -> Array:
         return self.inner.adjoint(np.einsum("ij,ij->j", self.scales, vectors))
@@ -210,13 +229,7 @@ class DenseSpread(Spread):
     def gram_rows(self, weights: Array) -> tuple[AffineMap, Array]:
         rows = slice(None) if weights.all() else np.flatnonzero(weights)
         stacked = self.factors[rows].reshape(-1, self.inner.rows)
-        repeated = (weights * self.multipliers**2)[rows].repeat(self.width)
-        if len(stacked) <= 20 * self.inner.rows:
-            return self.inner.combined(stacked), repeated
-        gram = weighted_gram(stacked, repeated)
-        scale = np.sqrt(gram.diagonal())
-        values, vectors = np.linalg.eigh(gram * np.outer(reciprocal(scale), reciprocal(scale)))
-        return self.inner.combined(vectors.T * scale), np.maximum(values, 0.0)
+        return _gram_rows(self.inner, stacked, (weights * self.multipliers**2)[rows].repeat(self.width))
 
     def unit_row_squares(self) -> Array:
         lengths = self.inner.row_squares()

@@ -79,9 +79,12 @@ def solve(
 class Search:
     """One run of the method. Gaps are in units of what the verifier allows."""
 
-    def __init__(self, smooth: Smooth, tol: float, deadline: float) -> None:
+    negligible_gap = 1e-3  # which will do whatever the next step
+
+    def __init__(self, smooth: Smooth, tol: float, deadline: float, working: WorkingSet | None = None) -> None:
         self.smooth, self.program, self.tol, self.deadline = smooth, smooth.program, tol, deadline
-        self.working, self.floor = WorkingSet(self.program), objective_floor(self.program)
+        self.working, self.floor = working or WorkingSet(self.program), objective_floor(self.program)
+        self.feasibility = 1e-3 * tol
         self.rows = max((loss.rows for loss in smooth.losses), default=0)
         self.width = min(self.program.size, 50) if self.working.has_l1 else self.program.size
         self.work = self.rows * (self.width + 10) ** 2 * (4 if smooth.folded else 1)
@@ -124,7 +127,7 @@ class Search:
             if last is not None and self.is_costly and self.hessian is not None and not self.working.has_l1:
                 self.hessian = secant_update(self.hessian, last[0], gradient - last[1])
             size = point_size(x)
-            slight = 1e-3 * self.tol * min(size, radius)
+            slight = self.feasibility * min(size, radius)
             if here.is_partial and here.violation <= slight and (here := self._visit(here.point)).violation > slight:
                 self.working.release()
             is_feasible = here.violation <= slight
@@ -133,7 +136,7 @@ class Search:
             step = self._newton_step(here, gradient, is_warm=is_warm and not iteration)
             if step is None:
                 return Result("failed", iterations=iteration)
-            if is_feasible and self.gap <= (SETTLED if step.length <= self.tol else 1e-3):
+            if is_feasible and self.gap <= (SETTLED if step.length <= self.tol else self.negligible_gap):
                 return self._result("optimal", here, iteration)
             if time.perf_counter() > self.deadline:
                 return self._result("time_limit", here, iteration)
@@ -151,7 +154,9 @@ class Search:
     def _has_arrived(self, here: Iterate, gradient: Array, size: float) -> bool:
         """The test of `run` with the last step's multipliers and Hessian, which saves computing the next step."""
         residual, gap = self._measure(here, gradient, *self.working.balance(here))
-        return gap <= 1e-3 or (gap <= SETTLED and self.working.remaining_step(residual) <= self.tol * size)
+        return gap <= self.negligible_gap or (
+            gap <= SETTLED and self.working.remaining_step(here, residual) <= self.tol * size
+        )
 
     def _measure(self, here: Iterate, gradient: Array, pull: Array, complementarity: float) -> tuple[Array, float]:
         """The Lagrangian's gradient, and the gap."""
@@ -187,7 +192,7 @@ class Search:
         """
         x, least = here.point.x, 2 * step.multipliers.sum()
         self.penalty = penalty = max(least, (self.penalty + least) / 2)
-        slope = float(gradient @ step.direction) - penalty * here.violation
+        slope = float(gradient @ step.direction) + step.toll - penalty * here.violation
         if self.working.has_l1:
             slope += self.program.l1 @ (np.abs(x + step.direction) - np.abs(x))
         merit = max(old.objective + penalty * old.violation for old in (*self.recent, here))

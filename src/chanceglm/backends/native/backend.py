@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from chanceglm.backends.base import Backend, Result
-from chanceglm.backends.native import active_set, interior, screening
+from chanceglm.backends.native import active_set, interior, rounding, screening, stretching
 from chanceglm.backends.native.folding import fold
 from chanceglm.backends.native.knees import without_knees
 from chanceglm.backends.native.layout import Layout
@@ -46,11 +46,15 @@ class NativeBackend(Backend):
         folded = fold(program)
         if active_set.suits(folded.smooth):
             yield active_set.solve(folded, tol, deadline, start, self.memo)
+            yield stretching.solve(folded, tol, deadline)
 
         def solve_part(part: Program, aim: float, guess: tuple[Array, float] | None) -> Result:
-            return _first_success(part, islice(_interior_attempts(part, aim, deadline, guess, cones_as_rows=True), 2))
+            by_newton = rounding.solve(part, aim, deadline, None if guess is None else guess[0], FORGETFUL)
+            by_interior = islice(_interior_attempts(part, aim, deadline, guess, cones_as_rows=True), 2)
+            return _first_success(part, chain([by_newton], by_interior))
 
         yield screening.solve(program, tol, start, solve_part)
+        yield rounding.solve(program, tol, deadline, start, self.memo)
         entries = sum(cone.rows * cone.spread.width for cone in program.cones if cone.spread.width > interior.NARROW)
         has_knees = any(loss.function.knee is not None for loss in program.losses)
         for result in _interior_attempts(program, tol, deadline, cones_as_rows=entries > MANY_CONE_ENTRIES):

@@ -43,10 +43,12 @@ class RowBarrier(Orthant):
         self.margins = margins
         self.spare: Array | None = None
         self.s = np.maximum(np.abs(margins.evaluate(x)[0]), least_slack)
-        self.z = mu / self.s
+        self.z, self.x, self.turns = mu / self.s, x, 0
 
     def measure(self, x: Array) -> tuple[Array, float]:
-        """Finds the residual at x; gives G'z and s'z."""
+        """Finds the residual at x; gives G'z and s'z. `turns` counts the steps that passed through the apex."""
+        if (spread := self.margins.spread) is not None:
+            self.turns += bool(spread.inner(x) @ spread.inner(self.x) < 0)
         values, self.norms = self.margins.evaluate(x)
         self.x, self.residual = x, values - self.s
         return self.margins.adjoint(x, self.norms, self.z), float(self.s @ self.z)

@@ -19,6 +19,7 @@ from chanceglm.program.optimality import objective_floor, point_size, reach, spa
 
 MOST_ITERATIONS = 200
 PATIENCE = 15  # iterations without progress before giving up
+MOST_TURNS = 3
 NARROW = 2  # a cone on this few entries always gets its dual vector
 TO_BOUNDARY = 0.99
 LEAST_SHARE = 0.3  # of an equal share of the gap, for a short batch
@@ -89,6 +90,8 @@ def solve(
             break
         is_nearly_done = best_error < 0.3 and best_gap < 100 * aimed * AIM / aim
         if progress.has_stalled((gap + unpaid, stray, violation), length, 3 if is_nearly_done else PATIENCE):
+            break
+        if cones_as_rows and any(isinstance(own, RowBarrier) and own.turns >= MOST_TURNS for own in constraints):
             break
 
         system = NewtonSystem(

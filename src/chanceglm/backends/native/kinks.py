@@ -34,6 +34,12 @@ class Kinked:
         cones = ConeBatch(bound, part.spread.remapped(lambda inner: inner.widened(wide.size)))
         return replace(wide, inequalities=(*wide.inequalities, excess), cones=(*wide.cones, cones))
 
+    def with_multipliers(self, duals: Duals, z: Array) -> Duals:
+        """Those of `rest`, with the kinks' as the last inequalities or cones."""
+        if self.margins.spread is None:
+            return replace(duals, inequalities=(*duals.inequalities, z))
+        return replace(duals, cones=(*duals.cones, z))
+
     def sampled(self, step: int) -> Kinked:
         """An estimate of the objective from one row in `step`.
 

@@ -56,6 +56,13 @@ class Margins:
         assert self.spread is not None
         return self.spread.vectors(x) * (-z * reciprocal(norms))[:, None]
 
+    def add_curvature(self, x: Array, norms: Array, z: Array, add: Accumulator) -> None:
+        """What `linearise` gives to `add`, without the Jacobian."""
+        if self.spread is not None:
+            add(*self.spread.gram_rows(weights := z * reciprocal(norms)))
+            rows, own = self.spread.tangent_gram_rows(x, norms, weights)
+            add(rows, -own)
+
     def linearise(
         self, x: Array, norms: Array, z: Array | None = None, add: Accumulator | None = None, spare: Array | None = None
     ) -> AffineMap:

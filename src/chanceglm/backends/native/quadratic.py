@@ -38,6 +38,12 @@ def least_change(factor: Array, rows: Array, misses: Array) -> tuple[Array, Arra
     return None if failed else (dtrtrs(factor, normals @ multipliers)[0], multipliers)
 
 
+def onto_rows(factor: Array, step: Array, rows: Array, slacks: Array) -> Array:
+    """The step nearest to `step` with rows @ step + slacks = 0, unless the rows are dependent."""
+    found = least_change(factor, rows, rows @ step + slacks) if len(rows) else None
+    return step if found is None else step + found[0]
+
+
 def solve_quadratic(factor: Array, gradient: Array, rows: Array, slacks: Array) -> tuple[Array, Array] | None:
     """The d minimising gradient'd + |factor d|^2 / 2 with rows @ d + slacks >= 0, and the multipliers.
 

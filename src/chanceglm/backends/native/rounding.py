@@ -23,18 +23,20 @@ from chanceglm.program.optimality import objective_floor
 
 METHOD = "Newton steps on rounded, then exact kinks"
 LEAST_ROWS = 10
-LAST_WINDOW = 12  # rows for each variable
+LAST_WINDOW = 20  # rows for each variable
+NEAR_ROWS = 12  # likewise, in an exact step
+MOST_COLUMNS, MOST_L1_COLUMNS = 200, 60
+SMALL = 1_000_000  # entries
 NARROWING = 8
 STEPS_PER_WINDOW = 3
-MOST_EXACT_STEPS = 12
+MOST_EXACT_STEPS = 9
 MOST_STEPS = 40
 MOST_CRAWLS = 4
-WARM_STRIDE = 0.6  # from further than this, rounded steps are quicker than exact ones
 
 
 def solve(program: Program, tol: float, deadline: float, start: Array | None, memo: Memo) -> Result:
-    """A failure means that the program has no sum of kinks, or that its optimum has many ties or is at an apex."""
-    if (found := KinkRows.find(program, LEAST_ROWS)) is None or not suits(_rounded(kinked := found.kinked(), 0.0)):
+    """A failure means that the program has no sum of kinks in few variables, or that its optimum is at an apex."""
+    if (found := KinkRows.find(program, LEAST_ROWS)) is None or not _suits(kinked := found.kinked()):
         return Result("failed")
     earlier: list[Search] = memo.recall("kinks", lambda: [rows.rows for rows in kinked.rest.maps()], list)
     descent = Descent(kinked, tol, deadline, objective_floor(program), earlier[0] if earlier else None)
@@ -46,6 +48,14 @@ def solve(program: Program, tol: float, deadline: float, start: Array | None, me
     if isinstance(last.working, NearKinks) and result.duals is not None:
         duals = found.duals(kinked.with_multipliers(result.duals, last.working.multipliers(last.end)))
     return Result(result.status, found.point(last.end.x, last.end.margins[-1]), duals, descent.iterations, "", METHOD)
+
+
+def _suits(kinked: Kinked) -> bool:
+    """The near kinks are held as a dense matrix, and all may be near."""
+    rows = kinked.margins.bound
+    stored = rows.dense.size + (0 if rows.sparse is None else rows.sparse.nnz)
+    is_narrow = rows.size <= min(rows.rows, MOST_L1_COLUMNS if kinked.rest.l1.any() else MOST_COLUMNS)
+    return is_narrow and rows.rows * rows.size <= max(SMALL, 10 * stored) and suits(_rounded(kinked, 0.0))
 
 
 @dataclass(frozen=True)
@@ -96,14 +106,17 @@ class RoundedSearch(Search):
 
 
 class ExactSearch(Search):
-    negligible_gap = 0.0  # outliers can make any gap look small
-
     def __init__(self, kinked: Kinked, working: NearKinks, tol: float, deadline: float) -> None:
         super().__init__(_rounded(kinked, 0.0), tol, deadline, working)
-        self.is_costly = kinked.margins.spread is not None and self.rows > 30 * self.width
+        self.near_kinks, self.negligible_gap = working, 0.0
+        self.is_costly = False  # a gradient that jumps cannot update a kept Hessian
 
-    def _learn(self, step: Array, change: Array) -> None:
-        """The gradient jumps at each kink, which says nothing of the curvature."""
+    def _newton_step(self, here: Iterate, gradient: Array, *, is_warm: bool) -> Step | None:
+        here.point.firsts[-1] = -self.near_kinks.multipliers(here.point)  # which weigh the cones' curvature
+        # What outliers add to the objective is no reason to place the other rows less well.
+        is_tied = len(self.near_kinks.near) and self.near_kinks.active is None  # steps then wander among the optima
+        self.negligible_gap = (0.1 if is_tied else 1e-3) / max(1.0, abs(here.objective) / self.near_kinks.cost.sum())
+        return super()._newton_step(here, gradient, is_warm=is_warm)
 
 
 @dataclass(eq=False)
@@ -122,17 +135,17 @@ class Descent:
         if x is None:
             squares = Loss(Squares(), np.zeros(rows), kinked.cost, (kinked.margins.bound,))
             fit = least_squares_fit(Smooth(replace(kinked.rest, losses=(*kinked.rest.losses, squares))))
-            return self._narrow(fit, rows // 3)
-        if (result := self._exact(x, working := NearKinks(kinked, WARM_STRIDE))).status != "failed":
+            is_short = kinked.margins.spread is None and rows <= 6 * len(fit) + 200
+            return self._exact(fit, rows) if is_short else self._narrow(fit, rows // 3)
+        if (result := self._exact(x, NEAR_ROWS * len(x))).status != "failed":
             return result
-        count = max(2 * working.stride * len(working.near), LAST_WINDOW * len(x))
-        return self._narrow(x, int(min(count, rows / 3)))
+        return self._narrow(x, rows // 3)
 
     def _narrow(self, x: Array, count: int) -> Result:
         """From a window of `count` rows."""
         kinked, fewest, window, before, crawls = self.kinked, LAST_WINDOW * len(x), np.inf, np.inf, 0
-        distances, is_settled, tries = np.abs(kinked.margins.evaluate(x)[0]), True, 0
-        while self.iterations < MOST_STEPS and crawls < MOST_CRAWLS and tries < 2:
+        distances, is_settled = np.abs(kinked.margins.evaluate(x)[0]), True
+        while self.iterations < MOST_STEPS and crawls < MOST_CRAWLS:
             if is_settled:
                 window = max(min(window, float(np.partition(distances, count)[count])), 1e-12)
             result = self._search(search := RoundedSearch(kinked, window, self.deadline), x, STEPS_PER_WINDOW)
@@ -143,17 +156,18 @@ class Descent:
             x, distances, crawls = search.end.x, np.abs(search.end.margins[-1]), crawls + search.crawls
             if not (is_settled := search.is_settled or result.status == "optimal"):
                 continue
-            if (within := int(np.count_nonzero(distances < window))) <= 1.5 * fewest:
-                if (result := self._exact(x, NearKinks(kinked, np.inf))).status != "failed":
-                    return result
-                tries += 1
+            within = int(np.count_nonzero(distances < window))
             if within > 0.7 * before:  # tied rows stay in any window
-                break
+                return self._exact(x, within + fewest)
+            if within <= 1.5 * fewest:
+                return self._exact(x, NEAR_ROWS * len(x))
             before, count = within, max(within // NARROWING, min(within // 3, fewest))
-        return Result("failed")
+        # Steps crawl at an apex, and on a variable that few rows have.
+        return Result("failed") if kinked.margins.spread or kinked.rest.cones else self._exact(x, 2 * fewest)
 
-    def _exact(self, x: Array, working: NearKinks) -> Result:
-        return self._search(ExactSearch(self.kinked, working, self.tol, self.deadline), x, MOST_EXACT_STEPS)
+    def _exact(self, x: Array, count: int) -> Result:
+        search = ExactSearch(self.kinked, NearKinks(self.kinked, count), self.tol, self.deadline)
+        return self._search(search, x, MOST_EXACT_STEPS)
 
     def _search(self, search: Search, x: Array, steps: int) -> Result:
         search.floor = self.floor

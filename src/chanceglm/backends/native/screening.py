@@ -1,4 +1,4 @@
-"""Many kinks, of which only those near the current point go to the interior-point method.
+"""Many kinks, of which only those near the current point go to another method.
 
 A row far on the flat side is left out, and one far on the steep side is held there. The point comes from a sample of
 the rows, solved in the same way. Once no far row changes side, the answer is the optimum.
@@ -20,8 +20,8 @@ from chanceglm.program import AffineMap, Array, Duals, Program
 from chanceglm.program.cones import reciprocal
 from chanceglm.program.optimality import objective_floor, point_size, reach, span
 
-METHOD = "interior point on the rows near their kinks"
-LEAST_ROWS = 10_000
+METHOD = "solves on the rows near their kinks"
+LEAST_ROWS = 50_000
 SAMPLE_STEP = 7
 MOST_ROUNDS = 12
 ROUGH = 3e-2  # the tolerance on a sample

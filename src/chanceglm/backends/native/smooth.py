@@ -96,6 +96,9 @@ class Smooth:
         seconds = point.seconds[len(self.program.losses) :]
         for term, norms, z, second in zip(self.folded, point.norms, self.folded_duals(point), seconds, strict=True):
             weights = second * term.slope**2
+            if not weights.any():
+                term.margins.add_curvature(point.x, norms, z, add)
+                continue
             for first in range(0, len(z), BLOCK_ROWS):
                 rows = slice(first, first + BLOCK_ROWS)
                 add(term.margins.take(rows).linearise(point.x, norms[rows], z[rows], add), weights[rows])

@@ -23,7 +23,12 @@ def _working_response(loss: Loss) -> tuple[Array, Array]:
 
 
 def least_squares_start(smooth: Smooth) -> Point | None:
-    """For the working-set method, with the l1 columns at zero."""
+    """For the working-set method."""
+    return _inside_domain(smooth, least_squares_fit(smooth))
+
+
+def least_squares_fit(smooth: Smooth) -> Array:
+    """With the l1 columns at zero."""
     program = smooth.program
     free = np.flatnonzero(program.l1 == 0)
     normal, right = np.diag(program.ridge[free]), np.zeros(len(free))
@@ -36,7 +41,7 @@ def least_squares_start(smooth: Smooth) -> Point | None:
     x = np.zeros(program.size)
     if right.any() and (factor := cholesky(normal, 1e-10)) is not None:
         x[free] = dpotrs(factor, right)[0]
-    return _inside_domain(smooth, x)
+    return x
 
 
 def starting_point(program: Program, layout: Layout) -> Array | None:

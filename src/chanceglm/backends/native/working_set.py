@@ -44,6 +44,7 @@ class Step:
     vanishing: Array  # the l1 columns that the step takes to zero
     margins: list[tuple[Array, Array]]  # at the end of the step
     is_partial: bool
+    toll: float = 0.0  # what the kinks that the step crosses add to the objective's tangent
 
 
 class WorkingSet:
@@ -56,6 +57,7 @@ class WorkingSet:
             self.batches += [Margins(rows), Margins(-rows)]
         self.held, self.duals = [NO_COLUMNS] * len(self.batches), [np.zeros(0)] * len(self.batches)
         self.columns: Array | None = None
+        self.needs_floor = bool(self.batches) or self.has_l1
         #: Each batch's held rows, while the steps are too short to need others.
         self.parts: list[Margins | None] = [None] * len(self.batches)
         self.factor: Array | None = None
@@ -101,7 +103,7 @@ class WorkingSet:
         """The step for the objective's gradient and Hessian. Rows that it would break join the set."""
         hessian, x = hessian.copy(), here.point.x
         jacobians = [self._linearise(k, x, *margins, hessian) for k, margins in enumerate(here.margins)]
-        if self.batches or self.has_l1:  # the subproblem's accuracy needs a floor under the curvature
+        if self.needs_floor:  # the subproblem's accuracy needs a floor under the curvature
             diagonal = hessian.ravel()[:: len(hessian) + 1]
             typical = np.sort(diagonal)[len(hessian) // 2] or diagonal.max() or 1.0
             diagonal += np.where(diagonal > 0, 1e-8, 1e-5) * typical
@@ -154,11 +156,12 @@ class WorkingSet:
                 complementarity += float(z @ np.abs(slacks[held]))
         return pull, complementarity
 
-    def remaining_step(self, residual: Array) -> float:
+    def remaining_step(self, here: Iterate, residual: Array) -> float:
         """The largest entry of the step that the last Hessian would take if no row held it back."""
-        if self.factor is None:
-            return np.inf
-        return float(np.abs(dpotrs(self.factor, residual if self.columns is None else residual[self.columns])[0]).max())
+        return np.inf if self.factor is None else float(np.abs(self._free_step(residual)).max())
+
+    def _free_step(self, residual: Array) -> Array:
+        return -dpotrs(self.factor, residual if self.columns is None else residual[self.columns])[0]
 
     def _part(self, k: int, slacks: Array) -> Margins:
         """The held rows of batch k. After a long step they are chosen anew: the last active and the nearest."""

@@ -1,0 +1,50 @@
+"""Small dense quadratic programs whose rows may be broken at a price."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg.lapack import dposv, dpotrs
+
+from chanceglm.program import Array
+
+MOST_ITERATIONS = 40
+TO_BOUNDARY = 0.999
+
+
+def solve_elastic(
+    hessian: Array, gradient: Array, rows: Array, margins: Array, cost: Array, window: float
+) -> tuple[Array, Array] | None:
+    """The d minimising gradient'd + d'Hd / 2 + cost'max(0, -margins - rows @ d), and the multipliers z in [0, cost].
+
+    By predictor-corrector steps on margins + rows @ d = p - q, with z p and (cost - z) q falling to zero.
+    `window` is about how far the margins will move.
+    """
+    count = len(cost)
+    z = np.minimum(cost / 2, np.median(cost))
+    duals = np.concatenate([z, cost - z])
+    slacks = np.maximum(np.concatenate([margins, -margins]), 0.0) + 0.1 * window * np.concatenate([z, z]) / duals
+    d, least_gap = np.zeros(len(gradient)), 1e-9 * window * z.sum()
+    for _ in range(MOST_ITERATIONS):
+        z, ratios, gap = duals[:count], slacks / duals, float(slacks @ duals)
+        if gap < least_gap:
+            return d, z
+        weights, misses = 1 / (ratios[:count] + ratios[count:]), -margins - rows @ d
+        residual, weighted = z @ rows - gradient - hessian @ d, rows.T * weights
+        factor, step, failed = dposv(hessian + weighted @ rows, residual + weighted @ misses)
+        if failed:
+            return None
+        # The predictor aims each product at zero, and the corrector at `aims` times its dual.
+        dz = weights * (misses - rows @ step)
+        dual_step = np.concatenate([dz, -dz])
+        slack_step = -slacks - ratios * dual_step
+        length = 1 / max(1.0, -(dual_step / duals).min(), -(slack_step / slacks).min())
+        centring = ((slacks + length * slack_step) @ (duals + length * dual_step) / gap) ** 3
+        aims = (centring * gap / (2 * count) - min(1.0, 10 * length) * slack_step * dual_step) / duals
+        misses += aims[:count] - aims[count:]
+        step = dpotrs(factor, residual + weighted @ misses)[0]
+        dz = weights * (misses - rows @ step)
+        dual_step = np.concatenate([dz, -dz])
+        slack_step = aims - slacks - ratios * dual_step
+        length = TO_BOUNDARY / max(TO_BOUNDARY, -(dual_step / duals).min(), -(slack_step / slacks).min())
+        d, duals, slacks = d + length * step, duals + length * dual_step, slacks + length * slack_step
+    return None
