@@ -43,7 +43,9 @@ def scale_columns(program: Program, user_size: int, memo: Memo) -> tuple[Program
         for design, _ in by_priority(program)[:4]:
             if scaling.origin is None:
                 program, scaling.origin = recentred(program, design, user_size)
-        scaling.size = natural_size(program)
+        # The same scales and constants need about the same size.
+        constants = [chosen, scaling.origin is None, *(rows.offset for rows in program.maps())]
+        scaling.size = memo.recall("size", lambda: constants, lambda: natural_size(program))
     return program if scaling.size == 1 else resized(program, scaling.size), scaling
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 NO_COLUMNS = np.zeros(0, dtype=np.intp)
+WIDE = 500  # columns from which it pays to look for zeros in x
 CHUNK_ENTRIES = 1 << 15  # a block of this many doubles and its weighted copy stay in the L2 cache
 
 
@@ -183,7 +184,10 @@ class AffineMap:
         """The map without its offset."""
         if not len(self.columns):
             return np.zeros((self.rows, *x.shape[1:])) if self.sparse is None else self.sparse @ x
-        value = self.dense @ (x if len(self.columns) == self.size else x[self.columns])
+        own, dense = x if len(self.columns) == self.size else x[self.columns], self.dense
+        if len(own) > WIDE and x.ndim == 1 and 20 * len(moved := (own != 0).nonzero()[0]) < len(own):
+            own, dense = own[moved], dense.take(moved, axis=1)
+        value = dense @ own
         if self.sparse is not None:
             value += self.sparse @ x
         return value
@@ -234,7 +238,8 @@ class AffineMap:
         elif not len(self.columns):
             columns, dense = other.columns, other.dense
         else:
-            columns = np.union1d(self.columns, other.columns)
+            is_full = len(self.columns) == self.size
+            columns = self.columns if is_full else np.union1d(self.columns, other.columns)
             dense = self.dense_on(columns) + other.dense_on(columns)
         sparse = self.sparse if other.sparse is None else other.sparse
         if self.sparse is not None and other.sparse is not None:

@@ -10,6 +10,7 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg.lapack import dpstrf
 
 from chanceglm.program.affine import AffineMap, Array, weighted_gram, weighted_squares
 
@@ -94,13 +95,15 @@ class Spread(ABC):
 
 
 def _gram_rows(inner: AffineMap, matrix: Array, weights: Array) -> tuple[AffineMap, Array]:
-    """Rows and weights with the Gram matrix of matrix @ inner. Very many are replaced by its eigenvectors."""
+    """Rows and weights with the Gram matrix of matrix @ inner. Very many are replaced by its Cholesky factor."""
     if len(matrix) <= 20 * inner.rows:
         return inner.combined(matrix), weights
     gram = weighted_gram(matrix, weights)
     scale = np.sqrt(gram.diagonal())
-    values, vectors = np.linalg.eigh(gram * np.outer(reciprocal(scale), reciprocal(scale)))
-    return inner.combined(vectors.T * scale), np.maximum(values, 0.0)
+    inverse, root = reciprocal(scale), np.zeros_like(gram)
+    triangle, order, rank, _ = dpstrf(gram * inverse * inverse[:, None])
+    root[:rank, order - 1] = np.triu(triangle[:rank])
+    return inner.combined(root * scale), np.ones(len(root))
 
 
 def reciprocal(norms: Array) -> Array:

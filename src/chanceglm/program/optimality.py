@@ -49,7 +49,9 @@ def tightest_radius(program: Program) -> float:
 
 def unbalanced(gradient: Array, l1: Array, x: Array) -> Array:
     """The least gradient plus subgradient of l1'|x|."""
-    return np.where(x == 0, gradient - np.clip(gradient, -l1, l1), gradient + l1 * np.sign(x))
+    residual, moved = gradient - np.minimum(np.maximum(gradient, -l1), l1), (x != 0).nonzero()[0]
+    residual[moved] = gradient[moved] + l1[moved] * np.sign(x[moved])
+    return residual
 
 
 def optimality_gap(program: Program, x: Array, duals: Duals, objective: float, allowed: float) -> float:

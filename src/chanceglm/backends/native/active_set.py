@@ -15,7 +15,7 @@ from chanceglm.backends.native.folding import Folded
 from chanceglm.backends.native.quadratic import secant_update
 from chanceglm.backends.native.smooth import Point, Smooth
 from chanceglm.backends.native.start import least_squares_start
-from chanceglm.backends.native.working_set import MOST_COLUMNS, Iterate, Step, WorkingSet
+from chanceglm.backends.native.working_set import MOST_COLUMNS, SHORT_STEP, Iterate, Step, WorkingSet
 from chanceglm.program import Array
 from chanceglm.program.memo import Memo
 from chanceglm.program.optimality import objective_floor, point_size, reach, span, tightest_radius, unbalanced
@@ -89,6 +89,8 @@ class Search:
         self.width = min(self.program.size, 50) if self.working.has_l1 else self.program.size
         self.work = self.rows * (self.width + 10) ** 2 * (4 if smooth.folded else 1)
         self.is_costly = self.work > COSTLY_HESSIAN
+        #: After a longer step the test of arrival seldom passes, and costs nearly as much as the step it might save.
+        self.long_step = np.inf if self.is_costly or "smooth" not in self.program.needs else SHORT_STEP
         self.hessian: Array | None = None
         self.pull, self.gap, self.penalty = np.zeros(self.program.size), np.inf, 0.0
         self.recent: list[Iterate] = []
@@ -121,7 +123,7 @@ class Search:
 
     def run(self, point: Point, most_iterations: int, *, is_warm: bool = False) -> Result:
         here, radius = self._visit(point), tightest_radius(self.program)
-        least_gap, idle, crawls, last = np.inf, 0, 0, None
+        least_gap, idle, crawls, last, may_arrive = np.inf, 0, 0, None, True
         for iteration in range(most_iterations):
             x, gradient = here.point.x, self.smooth.gradient(here.point)
             if last is not None and self.is_costly and self.hessian is not None and not self.working.has_l1:
@@ -131,7 +133,7 @@ class Search:
             if here.is_partial and here.violation <= slight and (here := self._visit(here.point)).violation > slight:
                 self.working.release()
             is_feasible = here.violation <= slight
-            if is_feasible and self._has_arrived(here, gradient, size):
+            if is_feasible and may_arrive and self._has_arrived(here, gradient, size):
                 return self._result("optimal", here, iteration)
             step = self._newton_step(here, gradient, is_warm=is_warm and not iteration)
             if step is None:
@@ -149,6 +151,7 @@ class Search:
             if moved is None or crawls >= 5 or idle > PATIENCE:
                 return self._result("failed", here, iteration)
             here, last = moved, (moved.point.x - x, gradient)
+            may_arrive = step.length < self.long_step
         return self._result("failed", here, most_iterations)
 
     def _has_arrived(self, here: Iterate, gradient: Array, size: float) -> bool:

@@ -20,7 +20,7 @@ def solve_elastic(
     `window` is about how far the margins will move.
     """
     count = len(cost)
-    z = np.minimum(cost / 2, np.median(cost))
+    z = np.minimum(cost / 2, np.sort(cost)[count // 2])
     duals = np.concatenate([z, cost - z])
     slacks = np.maximum(np.concatenate([margins, -margins]), 0.0) + 0.1 * window * np.concatenate([z, z]) / duals
     d, least_gap = np.zeros(len(gradient)), 1e-9 * window * z.sum()

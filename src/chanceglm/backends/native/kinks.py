@@ -72,14 +72,13 @@ class KinkRows:
 
     @classmethod
     def find(cls, program: Program, least_rows: int) -> KinkRows | None:
-        batches = Margins.of(program)
         for floor, rows in enumerate(program.inequalities):
             if rows.rows < least_rows or (picks := rows.picked()) is None:
                 continue
             columns, lift = picks
             if min(lift.min(), program.linear[columns].min()) <= 0 or (sparse_uses(program)[columns] != 2).any():
                 continue
-            for number, batch in enumerate(batches):
+            for number, batch in enumerate(Margins.of(program)):
                 slope = None if number == floor else coefficients_on(batch.bound, columns)
                 if slope is not None and slope.min() > 0 and len(columns) < program.size:
                     return cls(program, columns, floor, number, lift, -rows.offset / lift, slope)

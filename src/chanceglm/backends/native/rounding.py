@@ -91,7 +91,8 @@ class RoundedSearch(Search):
 
     def __init__(self, kinked: Kinked, window: float, deadline: float) -> None:
         super().__init__(_rounded(kinked, window), 1e-6, deadline)
-        self.window, self.feasibility, self.is_settled, self.crawls = window, 1e-3, False, 0
+        self.window, self.is_settled, self.crawls = window, False, 0
+        self.feasibility, self.long_step = 1e-3, np.inf
 
     def _has_arrived(self, here: Iterate, gradient: Array, size: float) -> bool:
         return self.is_settled
