@@ -199,3 +199,18 @@ def test_steps_that_pass_through_the_apex_are_soon_given_up():
     solution = cg.Problem(cg.Hinge().loss(y, cg.Normal(X, std=20 * S) @ w + b, level=0.95)).solve()
     assert solution.objective == pytest.approx(2 * min(y.sum(), 3000 - y.sum()), rel=1e-6)
     assert solution.iterations < 40
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("seed", range(12))
+def test_repeated_rows_tie_under_a_lasso_and_a_ball(seed, is_warm):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(12, 6))[rng.integers(0, 12, 120)], rng.lognormal(0, 2, 120)
+    y, w, b, lasso = np.round(X[:, 0] + rng.normal(size=120)), cg.Variable(6), cg.Variable(), 10.0 ** (seed % 3)
+    problem = cg.Problem(cg.Quantile(0.1).loss(y, X @ w + b, weights=weights) + lasso * cg.l1(w), [cg.norm(w) <= 0.5])
+    solution = problem.solve(start={w: rng.normal(size=6)} if is_warm else None)
+    v, c = cp.Variable(6), cp.Variable()
+    pinball = weights @ cp.maximum(0.1 * (y - X @ v - c), 0.9 * (X @ v + c - y))
+    optimum = clarabel_optimum(pinball + lasso * cp.norm1(v), [cp.norm(v) <= 0.5])
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(optimum, rel=1e-6)

@@ -64,6 +64,11 @@ def _add_sparse_gram(total: Array, left: sp.csr_array, weights: Array, right: sp
     if left is right and lengths.max() <= 1:
         total[np.diag_indices(len(total))] += np.bincount(left.indices, weights[lengths > 0] * left.data**2, len(total))
         return
+    # A dense multiplication costs about a hundredth of a sparse one.
+    if left is right and 100.0 * lengths @ lengths > (len(lengths) + 30) * total.size:
+        for rows in row_chunks(len(lengths), len(total) // 16):  # long chunks, since slicing is slow
+            total += weighted_gram(left[rows].toarray(), weights[rows])
+        return
     product = (scale_sparse_rows(left, weights).T @ right).tocoo()
     total[product.coords] += product.data
 

@@ -80,6 +80,7 @@ class Search:
     """One run of the method. Gaps are in units of what the verifier allows."""
 
     negligible_gap = 1e-3  # which will do whatever the next step
+    rounding_gap = 1e3  # which the verifier's curvature may yet close, once the steps are mere rounding
 
     def __init__(self, smooth: Smooth, tol: float, deadline: float, working: WorkingSet | None = None) -> None:
         self.smooth, self.program, self.tol, self.deadline = smooth, smooth.program, tol, deadline
@@ -145,7 +146,8 @@ class Search:
             moved, length, slope = self._line_search(here, gradient, step)
             is_rounding = is_feasible and not len(step.vanishing) and abs(slope) <= 1e-15 * self._scale(here)
             crawls += is_rounding or (length < 0.1 and bool(self.program.cones or self.smooth.folded))
-            if (is_rounding and crawls >= 3 and self.gap < 1e3) or (moved is None and is_feasible and self.gap < 1):
+            is_stuck = is_rounding and crawls >= 3
+            if (is_stuck and self.gap < self.rounding_gap) or (moved is None and is_feasible and self.gap < 1):
                 return self._result("optimal", here, iteration)
             least_gap, idle = (self.gap, 0) if self.gap < least_gap / 2 else (least_gap, idle + 1)
             if moved is None or crawls >= 5 or idle > PATIENCE:

@@ -12,18 +12,19 @@ TO_BOUNDARY = 0.999
 
 
 def solve_elastic(
-    hessian: Array, gradient: Array, rows: Array, margins: Array, cost: Array, window: float
+    hessian: Array, gradient: Array, rows: Array, margins: Array, cost: Array, window: float, objective: float
 ) -> tuple[Array, Array] | None:
     """The d minimising gradient'd + d'Hd / 2 + cost'max(0, -margins - rows @ d), and the multipliers z in [0, cost].
 
     By predictor-corrector steps on margins + rows @ d = p - q, with z p and (cost - z) q falling to zero.
-    `window` is about how far the margins will move.
+    `window` is about how far the margins will move, and `objective` what the gap must be small beside.
     """
     count = len(cost)
     z = np.minimum(cost / 2, np.sort(cost)[count // 2])
     duals = np.concatenate([z, cost - z])
     slacks = np.maximum(np.concatenate([margins, -margins]), 0.0) + 0.1 * window * np.concatenate([z, z]) / duals
-    d, least_gap = np.zeros(len(gradient)), 1e-9 * window * z.sum()
+    d, first_gap = np.zeros(len(gradient)), window * z.sum()
+    least_gap = min(max(1e-10 * abs(objective), 1e-13 * first_gap), 1e-9 * first_gap)
     for _ in range(MOST_ITERATIONS):
         z, ratios, gap = duals[:count], slacks / duals, float(slacks @ duals)
         if gap < least_gap:

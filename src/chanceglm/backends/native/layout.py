@@ -111,7 +111,9 @@ class Layout:
 def _would_fill(rows: AffineMap) -> bool:
     if rows.sparse is None or rows.sparse.nnz <= 1.5 * rows.rows:
         return False
-    return bool(np.count_nonzero(np.bincount(rows.sparse.indices)) > MOST_FACTORED)
+    counts = np.bincount(rows.sparse.indices)
+    own = min(np.count_nonzero(counts == 1), rows.rows)  # a variable for each row, as Huber's loss has, fills nothing
+    return bool(np.count_nonzero(counts) - own > MOST_FACTORED)
 
 
 def _squared(rows: AffineMap) -> AffineMap:

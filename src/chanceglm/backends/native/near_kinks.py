@@ -52,7 +52,7 @@ class NearKinks(WorkingSet):
     def solve(self, here: Iterate, gradient: Array, hessian: Array) -> Step | None:
         """The kinks that the step would cross first join the near ones."""
         x, margins, norms = here.point.x, here.point.margins[-1], here.point.norms[-1]
-        distances, is_steep = np.abs(margins), margins < 0
+        distances, is_steep, self.objective = np.abs(margins), margins < 0, here.objective
         near = least(distances, self.count + int(np.count_nonzero(distances < AT_KINK)))
         for _ in range(MOST_WIDENINGS):
             self.near, self.offsets, cost = near, margins[near], self.cost[near]
@@ -75,22 +75,23 @@ class NearKinks(WorkingSet):
         return None
 
     def _solve_quadratic(
-        self, factor: Array, gradient: Array, rows: Array, slacks: Array
+        self, factor: Array, gradient: Array, rows: Array, slacks: Array, tolls: Array = NO_COLUMNS
     ) -> tuple[Array, Array] | None:
         """Also sets `z`. The gradient is without the near kinks."""
         normals, cost = self.normals if self.columns is None else self.normals[:, self.columns], self.cost[self.near]
         if self.active and (solved := self._on_sides(factor, gradient, rows, slacks, normals, self.offsets)):
             return solved
-        prices = np.concatenate([cost, np.full(len(slacks), HARD * cost.sum())])
+        prices = np.concatenate([cost, np.full(hard := len(slacks) - len(tolls), HARD * cost.sum()), tolls])
         both = np.concatenate([normals, rows]), np.concatenate([self.offsets, slacks])
-        if (rough := solve_elastic(factor.T @ factor, gradient, *both, prices, self.window)) is None:
+        if (rough := solve_elastic(factor.T @ factor, gradient, *both, prices, self.window, self.objective)) is None:
             return None
         direction, z = rough
         if solved := self._on_sides(factor, gradient, rows, slacks, normals, self.offsets + normals @ direction):
             return solved
         # With tied kinks the multipliers are not unique, and only the central ones stay within their costs.
         self.z, self.active, z = z[: len(cost)], None, z[len(cost) :]
-        return direction, z * (z * self.window > (slacks + rows @ direction) * np.median(cost))
+        z[hard:] *= np.abs(slacks + rows @ direction)[hard:] < 1e-7  # the columns that stop at zero
+        return direction, z
 
     def _on_sides(
         self, factor: Array, gradient: Array, rows: Array, slacks: Array, normals: Array, guess: Array

@@ -107,6 +107,8 @@ class RoundedSearch(Search):
 
 
 class ExactSearch(Search):
+    rounding_gap = 1.0
+
     def __init__(self, kinked: Kinked, working: NearKinks, tol: float, deadline: float) -> None:
         super().__init__(_rounded(kinked, 0.0), tol, deadline, working)
         self.near_kinks, self.negligible_gap = working, 0.0

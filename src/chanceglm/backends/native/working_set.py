@@ -198,11 +198,12 @@ class WorkingSet:
             direction, z = solved
         else:  # within one orthant the l1 term is linear
             l1 = self.program.l1[columns]
+            slopes = gradient[columns] + l1 * self.signs
             walled = (l1 > 0) & ((x[columns] == 0) | (len(columns) <= FEW_COLUMNS))
             while True:  # a column gets the wall at zero once it would cross it
                 walls = np.concatenate([jacobian[:, columns], np.diag(self.signs)[walled]])
                 room = np.concatenate([slacks, np.abs(x[columns[walled]])])
-                if (solved := self._solve_quadratic(factor, gradient[columns] + l1 * self.signs, walls, room)) is None:
+                if (solved := self._solve_quadratic(factor, slopes, walls, room, 2 * l1[walled])) is None:
                     return None
                 crossing = (l1 > 0) & ~walled & (self.signs * (x[columns] + solved[0]) < 0)
                 if not crossing.any():
@@ -219,9 +220,12 @@ class WorkingSet:
         return Step(direction, length, z, z @ jacobian, float(z @ np.abs(slacks)), vanishing, margins, is_partial)
 
     def _solve_quadratic(
-        self, factor: Array, gradient: Array, rows: Array, slacks: Array
+        self, factor: Array, gradient: Array, rows: Array, slacks: Array, tolls: Array = NO_COLUMNS
     ) -> tuple[Array, Array] | None:
-        """None also once the effort is spent: each active row costs a pass over all, which many of them make slow."""
+        """None also once the effort is spent: each active row costs a pass over all, which many of them make slow.
+
+        The last rows are the l1 columns' walls. These hold here, but could be crossed for their `tolls`.
+        """
         if self.effort > LEAST_EFFORT and self.effort > LEAST_EFFORT + _interior_effort(self.program):
             return None
         if (solved := solve_quadratic(factor, gradient, rows, slacks)) is None:
