@@ -112,7 +112,7 @@ def _would_fill(rows: AffineMap) -> bool:
     if rows.sparse is None or rows.sparse.nnz <= 1.5 * rows.rows:
         return False
     counts = np.bincount(rows.sparse.indices)
-    own = min(np.count_nonzero(counts == 1), rows.rows)  # a variable for each row, as Huber's loss has, fills nothing
+    own = min(int((counts == 1).sum()), rows.rows)  # a variable for each row, as Huber's loss has, fills nothing
     return bool(np.count_nonzero(counts) - own > MOST_FACTORED)
 
 
