@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg.lapack import dposv, dpotrs
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 from chanceglm.program import Array
 
@@ -31,21 +31,19 @@ def solve_elastic(
             return d, z
         weights, misses = 1 / (ratios[:count] + ratios[count:]), -margins - rows @ d
         residual, weighted = z @ rows - gradient - hessian @ d, rows.T * weights
-        factor, step, failed = dposv(hessian + weighted @ rows, residual + weighted @ misses)
+        factor, failed = dpotrf(hessian + weighted @ rows)
         if failed:
             return None
-        # The predictor aims each product at zero, and the corrector at `aims` times its dual.
-        dz = weights * (misses - rows @ step)
-        dual_step = np.concatenate([dz, -dz])
-        slack_step = -slacks - ratios * dual_step
-        length = 1 / max(1.0, -(dual_step / duals).min(), -(slack_step / slacks).min())
-        centring = ((slacks + length * slack_step) @ (duals + length * dual_step) / gap) ** 3
-        aims = (centring * gap / (2 * count) - min(1.0, 10 * length) * slack_step * dual_step) / duals
-        misses += aims[:count] - aims[count:]
-        step = dpotrs(factor, residual + weighted @ misses)[0]
-        dz = weights * (misses - rows @ step)
-        dual_step = np.concatenate([dz, -dz])
-        slack_step = aims - slacks - ratios * dual_step
-        length = TO_BOUNDARY / max(TO_BOUNDARY, -(dual_step / duals).min(), -(slack_step / slacks).min())
+        aims = np.zeros(2 * count)  # for each product, over its dual
+        for is_corrector in (False, True):
+            step = dpotrs(factor, residual + weighted @ misses)[0]
+            dz = weights * (misses - rows @ step)
+            dual_step = np.concatenate([dz, -dz])
+            slack_step = aims - slacks - ratios * dual_step
+            length = TO_BOUNDARY / max(TO_BOUNDARY, -(dual_step / duals).min(), -(slack_step / slacks).min())
+            if not is_corrector:
+                centring = ((slacks + length * slack_step) @ (duals + length * dual_step) / gap) ** 3
+                aims = (centring * gap / (2 * count) - min(1.0, 10 * length) * slack_step * dual_step) / duals
+                misses += aims[:count] - aims[count:]
         d, duals, slacks = d + length * step, duals + length * dual_step, slacks + length * slack_step
     return None

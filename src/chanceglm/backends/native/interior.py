@@ -19,7 +19,7 @@ from chanceglm.program.optimality import objective_floor, point_size, reach, spa
 
 MOST_ITERATIONS = 200
 PATIENCE = 15  # iterations without progress before giving up
-MOST_TURNS = 3
+MOST_TURNS = 3  # steps through an apex, for cones taken as rows
 NARROW = 2  # a cone on this few entries always gets its dual vector
 TO_BOUNDARY = 0.99
 LEAST_SHARE = 0.3  # of an equal share of the gap, for a short batch
@@ -104,22 +104,10 @@ def solve(
             barrier.add_to(system)
         if not system.factor():
             break
-        target, correction, share = 0.0, 0.0, 1.0
-        for is_corrector in (False, True) if count else (True,):
-            aims = (b.aim(target * weight, correction, share) for b, weight in zip(barriers, weights, strict=True))
-            right = sum(aims, -gradient)
-            dx, next_y = system.solve(right, -misses[kept])
-            inverse = max([1e-30, *(barrier.follow(dx) for barrier in barriers)])
-            if not is_corrector:
-                length = min(1.0, 1 / inverse)
-                centring = min(max(sum(barrier.gap_after(length) for barrier in barriers) / gap, 0.0), 1.0) ** 3
-                target = max(centring * gap, 0.1 * aimed) / count
-                correction = min(1.0, 10 * length)  # a short predictor step says little about curvature
-                # Residuals that fell faster than the gap would drive the duals up where there is no interior.
-                share = 1 - min(centring, 0.9)
+        path = list(zip(barriers, weights, strict=True))
+        dx, next_y, longest, curvature = _direction(system, path, count, gradient, misses[kept], gap, 0.1 * aimed)
         del system
-        curvature = dx @ right - next_y @ misses[kept]
-        moved = _damped_step(smooth, point, gradient, dx, min(1.0, TO_BOUNDARY / inverse), curvature)
+        moved = _damped_step(smooth, point, gradient, dx, longest, curvature)
         if moved is None:
             break
         (point, length), iterations = moved, iterations + 1
@@ -130,6 +118,34 @@ def solve(
     outcome: Status = "optimal" if best_error < 1 else "time_limit" if status == "time_limit" else "failed"
     message = "" if outcome == "optimal" else f"stopped at {best_error:.2g} times the tolerance"
     return Result(outcome, best.x, best.duals, iterations, message, method)
+
+
+def _direction(
+    system: NewtonSystem,
+    path: list[tuple[RowBarrier | ConeBarrier | L1Barrier, Array | float]],
+    count: float,
+    gradient: Array,
+    misses: Array,
+    gap: float,
+    least_gap: float,
+) -> tuple[Array, Array, float, float]:
+    """The corrected dx, the equalities' next multipliers, the longest step, and dx'H dx.
+
+    `path` pairs each barrier with its weights on the central path, which sum to `count`.
+    """
+    target, correction, share = 0.0, 0.0, 1.0
+    for is_corrector in (False, True) if count else (True,):
+        right = sum((barrier.aim(target * weight, correction, share) for barrier, weight in path), -gradient)
+        dx, y = system.solve(right, -misses)
+        inverse = max([1e-30, *(barrier.follow(dx) for barrier, _ in path)])
+        if not is_corrector:
+            length = min(1.0, 1 / inverse)
+            centring = min(max(sum(barrier.gap_after(length) for barrier, _ in path) / gap, 0.0), 1.0) ** 3
+            target = max(centring * gap, least_gap) / count
+            correction = min(1.0, 10 * length)  # a short predictor step says little about curvature
+            # Residuals that fell faster than the gap would drive the duals up where there is no interior.
+            share = 1 - min(centring, 0.9)
+    return dx, y, min(1.0, TO_BOUNDARY / inverse), dx @ right - y @ misses
 
 
 class Progress:

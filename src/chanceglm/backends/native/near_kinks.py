@@ -21,6 +21,12 @@ HARD = 1e4  # the price of a constraint, against that of all the near kinks
 class NearKinks(WorkingSet):
     """The kinks are the last folded loss. The rows `near` have the multipliers `z`, and the others 0 or their cost."""
 
+    #: The near margins are offsets + normals @ step, and lie within `window` of zero.
+    offsets: Array
+    normals: Array
+    window: float
+    objective: float
+
     def __init__(self, kinked: Kinked, count: int) -> None:
         super().__init__(kinked.rest)
         self.kinks, self.cost, self.count, self.needs_floor = kinked.margins, kinked.cost, count, False
@@ -65,7 +71,8 @@ class NearKinks(WorkingSet):
             is_crossed = ((after := self.kinks.evaluate(x + step.direction)[0]) < 0) != is_steep
             is_crossed[near] = False
             if len(crossed := is_crossed.nonzero()[0]) <= 2:
-                after, self.active = self.offsets + self.normals @ step.direction, None if len(crossed) else self.active
+                self.active = None if len(crossed) else self.active  # the step is not yet the model's optimum
+                after = self.offsets + self.normals @ step.direction
                 step.pull = step.pull + (self.z - paid) @ self.normals
                 step.complementarity += float((self.z - paid) @ self.offsets)
                 step.toll = float(paid @ after - cost @ np.minimum(after, 0.0))

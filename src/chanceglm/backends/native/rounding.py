@@ -7,6 +7,7 @@ the optimum is only a few kinks away.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from chanceglm.backends.native.near_kinks import NearKinks
 from chanceglm.backends.native.smooth import MarginLoss, Smooth
 from chanceglm.backends.native.start import least_squares_fit
 from chanceglm.backends.native.working_set import Iterate, Step
-from chanceglm.program import Array, Loss, Program, Squares
+from chanceglm.program import Array, Loss, LossFunction, Program, Squares
 from chanceglm.program.memo import Memo
 from chanceglm.program.optimality import objective_floor
 
@@ -59,10 +60,11 @@ def _suits(kinked: Kinked) -> bool:
 
 
 @dataclass(frozen=True)
-class Kink(Squares):
-    """max(0, -eta), rounded where |eta| < width."""
+class Kink:
+    """max(0, -eta), rounded where |eta| < width: as much of a loss function as Newton steps need."""
 
     width: float
+    domain = (-np.inf, np.inf)
 
     def value(self, y: Array, eta: Array) -> Array:
         if not self.width:
@@ -80,7 +82,7 @@ class Kink(Squares):
 
 def _rounded(kinked: Kinked, width: float) -> Smooth:
     zeros = np.zeros(len(kinked.cost))
-    loss = Loss(Kink(width), zeros, kinked.cost, ())
+    loss = Loss(cast(LossFunction, Kink(width)), zeros, kinked.cost, ())
     return Smooth(kinked.rest, (MarginLoss(loss, kinked.margins, zeros + 1, zeros),))
 
 
@@ -116,8 +118,8 @@ class ExactSearch(Search):
 
     def _newton_step(self, here: Iterate, gradient: Array, *, is_warm: bool) -> Step | None:
         here.point.firsts[-1] = -self.near_kinks.multipliers(here.point)  # which weigh the cones' curvature
-        # What outliers add to the objective is no reason to place the other rows less well.
         is_tied = len(self.near_kinks.near) and self.near_kinks.active is None  # steps then wander among the optima
+        # What outliers add to the objective is no reason to place the other rows less well.
         self.negligible_gap = (0.1 if is_tied else 1e-3) / max(1.0, abs(here.objective) / self.near_kinks.cost.sum())
         return super()._newton_step(here, gradient, is_warm=is_warm)
 
