@@ -12,12 +12,12 @@ from functools import reduce
 from operator import add
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf
 
 from chanceglm.backends.accuracy import judged, objective_size
 from chanceglm.backends.base import Result
 from chanceglm.backends.deadline import Deadline
 from chanceglm.program import AffineMap, Array, Loss, Program, Squares
+from chanceglm.program.affine import pivoted_cholesky
 
 METHOD = "sequential quadratic steps"
 MAX_STEPS = 100
@@ -75,13 +75,6 @@ class Expansion:
     def excess(self, move: Array) -> float:
         """How far the loss at eta + move lies above its tangent."""
         return self.loss.total(self.eta + move) - self.loss.total(self.eta) - float(np.vdot(self.first, move))
-
-
-def pivoted_cholesky(matrix: Array) -> Array:
-    """R with R'R = matrix and as many rows as its rank."""
-    scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
-    factor, pivots, rank, _ = dpstrf(matrix / np.outer(scale, scale))
-    return np.triu(factor)[: max(rank, 1), np.argsort(pivots)] * scale
 
 
 def starting_eta(loss: Loss, start: Array | None = None) -> Array:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
+from scipy.linalg.lapack import dpstrf
 
 Array: TypeAlias = NDArray[Any]
 
@@ -57,6 +58,13 @@ def weighted_gram(left: Any, weights: Array, right: Any = None) -> Array:
     for rows in row_chunks(*left.shape):
         total += (left[rows].T * weights[rows]) @ right[rows]
     return total
+
+
+def pivoted_cholesky(matrix: Array) -> Array:
+    """R with R'R = matrix and as many rows as its rank."""
+    scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
+    factor, pivots, rank, _ = dpstrf(matrix / np.outer(scale, scale))
+    return np.triu(factor)[: max(rank, 1), np.argsort(pivots)] * scale
 
 
 def _add_sparse_gram(total: Array, left: sp.csr_array, weights: Array, right: sp.csr_array) -> None:
@@ -146,6 +154,10 @@ class AffineMap:
     @property
     def rows(self) -> int:
         return len(self.offset)
+
+    @property
+    def stored_entries(self) -> int:
+        return self.dense.size + (0 if self.sparse is None else self.sparse.nnz)
 
     @property
     def is_full(self) -> bool:

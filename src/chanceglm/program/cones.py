@@ -10,9 +10,8 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg.lapack import dpstrf
 
-from chanceglm.program.affine import AffineMap, Array, weighted_gram, weighted_squares
+from chanceglm.program.affine import AffineMap, Array, pivoted_cholesky, weighted_gram, weighted_squares
 
 Remap: TypeAlias = Callable[[AffineMap], AffineMap]
 
@@ -98,12 +97,8 @@ def _gram_rows(inner: AffineMap, matrix: Array, weights: Array) -> tuple[AffineM
     """Rows and weights with the Gram matrix of matrix @ inner. Very many are replaced by its Cholesky factor."""
     if len(matrix) <= 20 * inner.rows:
         return inner.combined(matrix), weights
-    gram = weighted_gram(matrix, weights)
-    scale = np.sqrt(gram.diagonal())
-    inverse, root = reciprocal(scale), np.zeros_like(gram)
-    triangle, order, rank, _ = dpstrf(gram * inverse * inverse[:, None])
-    root[:rank, order - 1] = np.triu(triangle[:rank])
-    return inner.combined(root * scale), np.ones(len(root))
+    root = pivoted_cholesky(weighted_gram(matrix, weights))
+    return inner.combined(root), np.ones(len(root))
 
 
 def reciprocal(norms: Array) -> Array:

@@ -54,9 +54,8 @@ def solve(program: Program, tol: float, deadline: float, start: Array | None, me
 def _suits(kinked: Kinked) -> bool:
     """The near kinks are held as a dense matrix, and all may be near."""
     rows = kinked.margins.bound
-    stored = rows.dense.size + (0 if rows.sparse is None else rows.sparse.nnz)
     is_narrow = rows.size <= min(rows.rows, MOST_L1_COLUMNS if kinked.rest.l1.any() else MOST_COLUMNS)
-    return is_narrow and rows.rows * rows.size <= max(SMALL, 10 * stored) and suits(_rounded(kinked, 0.0))
+    return is_narrow and rows.rows * rows.size <= max(SMALL, 10 * rows.stored_entries) and suits(_rounded(kinked, 0.0))
 
 
 @dataclass(frozen=True)
@@ -109,18 +108,18 @@ class RoundedSearch(Search):
 
 
 class ExactSearch(Search):
-    rounding_gap = 1.0
+    working: NearKinks
+    negligible_gap, rounding_gap = 0.0, 1.0
 
-    def __init__(self, kinked: Kinked, working: NearKinks, tol: float, deadline: float) -> None:
-        super().__init__(_rounded(kinked, 0.0), tol, deadline, working)
-        self.near_kinks, self.negligible_gap = working, 0.0
+    def __init__(self, kinked: Kinked, count: int, tol: float, deadline: float) -> None:
+        super().__init__(_rounded(kinked, 0.0), tol, deadline, NearKinks(kinked, count))
         self.is_costly = False  # a gradient that jumps cannot update a kept Hessian
 
     def _newton_step(self, here: Iterate, gradient: Array, *, is_warm: bool) -> Step | None:
-        here.point.firsts[-1] = -self.near_kinks.multipliers(here.point)  # which weigh the cones' curvature
-        is_tied = len(self.near_kinks.near) and self.near_kinks.active is None  # steps then wander among the optima
+        here.point.firsts[-1] = -self.working.multipliers(here.point)  # which weigh the cones' curvature
+        is_tied = len(self.working.near) and self.working.active is None  # steps then wander among the optima
         # What outliers add to the objective is no reason to place the other rows less well.
-        self.negligible_gap = (0.1 if is_tied else 1e-3) / max(1.0, abs(here.objective) / self.near_kinks.cost.sum())
+        self.negligible_gap = (0.1 if is_tied else 1e-3) / max(1.0, abs(here.objective) / self.working.cost.sum())
         return super()._newton_step(here, gradient, is_warm=is_warm)
 
 
@@ -171,8 +170,7 @@ class Descent:
         return Result("failed") if kinked.margins.spread or kinked.rest.cones else self._exact(x, 2 * fewest)
 
     def _exact(self, x: Array, count: int) -> Result:
-        search = ExactSearch(self.kinked, NearKinks(self.kinked, count), self.tol, self.deadline)
-        return self._search(search, x, MOST_EXACT_STEPS)
+        return self._search(ExactSearch(self.kinked, count, self.tol, self.deadline), x, MOST_EXACT_STEPS)
 
     def _search(self, search: Search, x: Array, steps: int) -> Result:
         search.floor = self.floor

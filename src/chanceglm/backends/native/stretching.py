@@ -27,11 +27,13 @@ def solve(folded: Folded, tol: float, deadline: float) -> Result:
         return Result("failed")
     program, iterations, path = folded.original, 0, list[Array]()
     stretches = np.geomspace(widest, 1.0, 2 + int(np.log(widest) / np.log(NARROWING)))
+    centres = [loss.function.start(loss.y) if _bends(loss) else None for loss in program.losses]
     for stretch in stretches:
         start = path[-1] if path else None
         if len(path) > 1:  # the path is nearly linear in the stretch
             start = path[-1] + (path[-1] - path[-2]) * stretches[1] / widest
-        stretched = replace(program, losses=tuple(_stretched(loss, stretch) for loss in program.losses))
+        losses = (_stretched(loss, centre, stretch) for loss, centre in zip(program.losses, centres, strict=True))
+        stretched = replace(program, losses=tuple(losses))
         result = active_set.solve(fold(stretched), tol, deadline, start, FORGETFUL, is_retry=bool(path))
         iterations += result.iterations
         if result.status != "optimal" or result.x is None:
@@ -52,9 +54,9 @@ def _widest_residual(folded: Folded) -> float:
     return max((float(sizes.max()) for sizes in residuals if np.median(sizes) > WIDE), default=0.0)
 
 
-def _stretched(loss: Loss, stretch: float) -> Loss:
-    if not _bends(loss):
+def _stretched(loss: Loss, centre: Array | None, stretch: float) -> Loss:
+    if centre is None:
         return loss
     rows = loss.predictors[0].scaled(np.full(loss.rows, 1 / stretch))
-    shift = (1 - 1 / stretch) * loss.function.start(loss.y)
+    shift = (1 - 1 / stretch) * centre
     return Loss(loss.function, loss.y, loss.weights * stretch, (rows.with_offset(rows.offset + shift),))

@@ -119,7 +119,7 @@ class Rows:
     @property
     def is_sparse(self) -> bool:
         maps = [m for block in self.blocks for m in (block.predictors if isinstance(block, Contrasts) else (block,))]
-        entries = [m.dense.size + (0 if m.sparse is None else m.sparse.nnz) for m in maps]
+        entries = [m.stored_entries for m in maps]
         short = sum(m.rows for m, count in zip(maps, entries, strict=True) if count <= 3 * m.rows)
         return sum(entries) < 0.01 * self.count * self.size or short > 0.8 * self.count
 
