@@ -9,14 +9,9 @@ import numpy as np
 from chanceglm.backends.base import Result
 from chanceglm.backends.native import NativeBackend
 from chanceglm.program import Array, Program
-from chanceglm.program.optimality import FEW_VARIABLES, objective_floor, optimality_gap, point_size
+from chanceglm.program.optimality import FEW_VARIABLES, objective_size, optimality_gap, point_size, predictors_agree
 
 FEASIBILITY = 0.005  # of the tolerance: less than the verifier allows, since one constraint may add up several rows
-
-
-def objective_size(program: Program, value: float) -> float:
-    """What the objective's accuracy is relative to."""
-    return max(abs(value), objective_floor(program)) if np.isfinite(value) else objective_floor(program)
 
 
 def violation(program: Program, x: Array) -> float:
@@ -38,9 +33,8 @@ def relative_gap(program: Program, result: Result, tol: float) -> float:
     if result.x is None or result.duals is None:
         return np.inf
     value = program.objective(result.x)
-    size = objective_size(program, value)
-    allowed = tol * size if program.size <= FEW_VARIABLES else 0.0
-    return optimality_gap(program, result.x, result.duals, value, allowed) / size
+    curved_tol = tol if program.size <= FEW_VARIABLES else 0.0
+    return optimality_gap(program, result.x, result.duals, value, curved_tol) / objective_size(program, value)
 
 
 def _matches_native(program: Program, x: Array, tol: float) -> bool:
@@ -49,7 +43,8 @@ def _matches_native(program: Program, x: Array, tol: float) -> bool:
     if reference.status != "optimal" or reference.x is None:
         return False
     optimum = program.objective(reference.x)
-    return abs(program.objective(x) - optimum) <= 0.3 * tol * objective_size(program, optimum)
+    is_level = abs(program.objective(x) - optimum) <= 0.3 * tol * objective_size(program, optimum)
+    return is_level and predictors_agree(program, reference.x, x, 0.5 * tol)
 
 
 def judged(program: Program, result: Result, tol: float) -> Result:

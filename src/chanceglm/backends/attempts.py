@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chanceglm.backends.accuracy import FEASIBILITY, judged, objective_size, relative_gap, violation
+from chanceglm.backends.accuracy import FEASIBILITY, judged, relative_gap, violation
 from chanceglm.backends.base import Result
 from chanceglm.backends.deadline import Deadline
 from chanceglm.backends.recentring import Recentred
 from chanceglm.backends.sequential import solve_sequentially
 from chanceglm.program import Program
+from chanceglm.program.optimality import objective_size
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Attempts:
         if not (program.inequalities or program.equalities or program.cones):
             return None
         zeros = np.zeros(program.size)
-        bare = replace(program, linear=zeros, ridge=zeros, l1=zeros, constant=0.0, losses=())
+        bare = replace(program, linear=zeros, ridge=zeros, l1=zeros, constant=0.0, losses=(), stakes=None)
         result = self.call(bare, 1e-2 * self.tol, 1.0)
         return result if result.status == "infeasible" else None
 

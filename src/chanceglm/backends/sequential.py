@@ -13,11 +13,12 @@ from operator import add
 
 import numpy as np
 
-from chanceglm.backends.accuracy import judged, objective_size
+from chanceglm.backends.accuracy import judged
 from chanceglm.backends.base import Result
 from chanceglm.backends.deadline import Deadline
 from chanceglm.program import AffineMap, Array, Loss, Program, Squares
 from chanceglm.program.affine import pivoted_cholesky
+from chanceglm.program.optimality import objective_size
 
 METHOD = "sequential quadratic steps"
 MAX_STEPS = 100
@@ -140,7 +141,7 @@ def solve_sequentially(
             best, best_value = result, value
         moves = [loss.eta(centre) - eta for loss, eta in zip(smooth, etas, strict=True)]
         decrement = sum(float(np.vdot(move, part.curved(move))) for part, move in zip(expansions, moves, strict=True))
-        length = _step_length(expansions, moves, decrement, noise=1e-13 * allowed / tol)
+        length = _step_length(expansions, moves, decrement, noise=1e-13 * max(abs(value), allowed / tol))
         # The coefficients need a smaller last step than the objective does, unless the solver's noise forbids it.
         small_steps += decrement <= allowed
         if decrement <= 1e-2 * allowed or (decrement <= allowed and small_steps > 1):

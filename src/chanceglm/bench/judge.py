@@ -11,15 +11,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from chanceglm.backends.deadline import Deadline
 from chanceglm.bench.cases import Arrays, Case
 from chanceglm.bench.contestants import Answer
 from chanceglm.bench.records import Reference
 from chanceglm.errors import AccuracyWarning, InfeasibleError, SeparationError, SolveError, UnboundedError
 from chanceglm.language.expressions import Variable
+from chanceglm.model.clearance import cleared
 from chanceglm.model.problem import Problem
-from chanceglm.model.verifier import FEASIBILITY, verify
+from chanceglm.model.verifier import FEASIBILITY, Verdict, verify
 from chanceglm.program import Array
-from chanceglm.program.optimality import objective_floor
+from chanceglm.program.optimality import objective_size
 
 VERDICTS = {InfeasibleError: "infeasible", UnboundedError: "unbounded", SeparationError: "separated"}
 REFERENCE_TRIES = (("native", 1e-9), ("native", 1e-8), ("clarabel", 1e-8), ("native", 1e-6), ("clarabel", 1e-6))
@@ -91,18 +93,26 @@ def judge(case: Case, arrays: Arrays, answer: Answer | Submission, reference: Re
     compiled = problem.compiled
     checked = verify(compiled, _completed(problem, given), tol)
     not_finite = {"status": "failed", "message": "the answer, its objective or its error is not finite"}
-    if checked is None or not np.isfinite([checked.objective, checked.slacks.min(initial=0.0)]).all():
+    if checked is None or not np.isfinite([checked.objective, checked.violation]).all():
         return not_finite
     assert reference.objective is not None
-    unit = max(abs(reference.objective), objective_floor(compiled.program))
-    infeasibility = -float((checked.slacks / checked.units).min()) / FEASIBILITY
-    error = max(abs(checked.objective - reference.objective) / unit, infeasibility)
+    violation, optimum = checked.violation, reference.objective - compiled.constant
+    if not checked.is_feasible and (inside := cleared(compiled, checked, FEASIBILITY * tol / 10, Deadline(None), 0.0)):
+        checked = inside.verdict  # as for our own backends, -1e-10 under `w >= 0` is a zero
+    error = max(abs(checked.objective - optimum) / objective_size(compiled.program, optimum), _infeasibility(checked))
     if not np.isfinite(error):
         return not_finite
-    found = {"objective": checked.objective, "violation": checked.violation, "error": error}
+    found = {"objective": checked.objective + compiled.constant, "violation": violation, "error": error}
     if reference.accuracy > tol and error <= 2 * reference.accuracy:
         return found | {"status": "unjudged", "message": f"the reference is confirmed only to {reference.accuracy:g}"}
     return found | {"status": "solved" if checked.is_feasible and error <= tol else "inaccurate"}
+
+
+def _infeasibility(verdict: Verdict) -> float:
+    """The least tolerance at which every row would pass."""
+    slacks, sizes, _ = verdict.rows
+    is_broken = (slacks < 0) & (sizes > 0)
+    return float((-slacks[is_broken] / sizes[is_broken]).max(initial=0.0)) / FEASIBILITY
 
 
 def _by_label(variables: Iterable[Variable]) -> dict[Label, Variable]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Evaluator, Guarantee, Origin, Rewrite, weakest
+from chanceglm.compiler.builder import Builder, Evaluator, Guarantee, Measures, Origin, Rewrite, weakest
 from chanceglm.compiler.deviations import bound_std
 from chanceglm.compiler.one_sided import law_of
 from chanceglm.compiler.scenarios import bound_tail_mean, is_empirical
+from chanceglm.compiler.term_sizes import function_sizes
 from chanceglm.language.blocks import Pick
 from chanceglm.language.convex import L1, Abs, Atom, Convex, Norm, SumSquares
 from chanceglm.language.expressions import Expression, Values, fixed
@@ -29,7 +32,7 @@ def minimise_atom(builder: Builder, factor: float, atom: Atom) -> Evaluator:
     elif isinstance(atom, LossTerm) and atom.family.pieces(atom.y[:1]) is None:
         _add_smooth_loss(builder, factor, atom)
     else:
-        bound, value, _ = _epigraph(builder, atom, Origin.of_objective(1))
+        bound, value, _ = _epigraph(builder, atom, Origin.in_objective(1))
         builder.linear.append(bound.scaled(factor))
         return value
     return lambda values: direct_value(atom, values)
@@ -53,29 +56,25 @@ def rewrite_bounded(builder: Builder, function: Convex, origin: Origin) -> Rewri
     else:
         builder.nonnegative(-total, origin)
 
-    def slack(values: Values) -> Array:
+    def measure(values: Values) -> Measures:
         parts = (weight * np.reshape(value(values), atom.shape) for weight, atom, value, _ in terms)
-        return -np.ravel(sum(parts, rest.evaluate(values).reshape(function.shape)))
+        slacks = -np.ravel(sum(parts, rest.evaluate(values).reshape(function.shape)))
+        return Measures.of_plain_rows(slacks, function_sizes(function, values))
 
     method = " + ".join(str(atom).partition("(")[0] for _, atom in function.atoms) + " bound"
-    return Rewrite(weakest(["exact", *(term[3] for term in terms)]), method, slack)
+    return Rewrite(weakest(["exact", *(term[3] for term in terms)]), method, measure)
 
 
 def _rewrite_partly_bounded(builder: Builder, function: Convex, rows: Array, origin: Origin) -> Rewrite:
     """Only `rows` have a finite bound."""
+    count = function.affine.size
     if not len(rows):
-        return Rewrite("exact", "no finite bound", lambda _: np.full(function.affine.size, np.inf))
+        return Rewrite("exact", "no finite bound", lambda _: Measures.of_parts(count, []))
     atoms = tuple(
         (factor, atom.entries(function.shape, rows) if atom.shape else atom) for factor, atom in function.atoms
     )
     rewrite = rewrite_bounded(builder, Convex(atoms, function.affine.gathered(rows)), origin.take(rows))
-
-    def slack(values: Values) -> Array:
-        slacks = np.full(function.affine.size, np.inf)
-        slacks[rows] = rewrite.slack(values)
-        return slacks
-
-    return Rewrite(rewrite.guarantee, rewrite.method, slack)
+    return replace(rewrite, measure=lambda values: Measures.of_parts(count, [(rows, rewrite.measure(values))]))
 
 
 def direct_value(atom: Atom, values: Values) -> Array:
@@ -120,7 +119,7 @@ def _add_smooth_loss(builder: Builder, factor: float, term: LossTerm) -> None:
     builder.losses.append((Squares() if family.quadratic else family, y, weights, predictors))
     for sign, end in zip((1.0, -1.0), family.domain, strict=True):
         for predictor in predictors if np.isfinite(end) else ():
-            builder.nonnegative((predictor - end).scaled(sign), Origin.of_objective(len(y)))
+            builder.nonnegative((predictor - end).scaled(sign), Origin.in_objective(len(y)))
 
 
 def _epigraph(builder: Builder, atom: Atom, owner: Origin) -> tuple[Expression, Evaluator, Guarantee]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Origin, Rewrite
+from chanceglm.compiler.builder import Builder, Evaluator, Measures, Origin, Rewrite
 from chanceglm.compiler.deviations import bound_std, side_by_side, std_bound, std_function
-from chanceglm.compiler.one_sided import rewrite_one_side, tail_multipliers
+from chanceglm.compiler.one_sided import bound_one_side, tail_multipliers
+from chanceglm.compiler.term_sizes import event_measure
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Expression, Values
 from chanceglm.language.laws import Normal, is_any_law
@@ -20,23 +21,28 @@ def rewrite_band(
 ) -> Rewrite:
     quantity, (offset, half_width) = event.quantity, event.band
     is_moments = is_any_law(law)
+    has_two_tails = method != "split" and not law.worst_case  # whose sum is the risk
     if builder.substitution.vanishes(offset, np.abs(half_width.constant) + np.abs(quantity.mean.constant)):
         chebyshev = is_moments and method != "split"
         multipliers = risks**-0.5 if chebyshev else tail_multipliers(law, risks / 2)
-        slack = rewrite_one_side(builder, quantity, half_width, multipliers, origin, name).slack
-        return Rewrite("conservative" if law.worst_case and not chebyshev else "exact", "centred band", slack)
-    if method != "split" and is_moments:
-        return _moment_band(builder, quantity, offset, half_width, risks, origin)
-    if method != "split" and not law.worst_case:
-        if method == "exact" or risks.max() > 0.5:
-            return _nonconvex_band(builder, quantity, offset, half_width, law, risks, name)
-        if _has_convex_tail(law):
+        slack = bound_one_side(builder, quantity, half_width, multipliers, origin, name)
+        is_exact, text = chebyshev or not law.worst_case, "centred band"
+    elif method != "split" and is_moments:
+        slack = _moment_band(builder, quantity, offset, half_width, risks, origin)
+        is_exact, text = True, "band for the worst law"
+    elif has_two_tails and (method == "exact" or risks.max() > 0.5):
+        return _nonconvex_band(builder, quantity, offset, half_width, law, risks, name)
+    else:
+        if has_two_tails and _has_convex_tail(law):
             slopes, multipliers = chords(law, risks)
             text = f"band inside {len(slopes)} linear rows, within 1% of the risk"
-            return _polyhedral_band(builder, quantity, offset, half_width, slopes, multipliers, origin, text)
-    slopes, multipliers = np.outer([1.0, -1.0], np.ones(len(risks))), np.tile(tail_multipliers(law, risks / 2), (2, 1))
-    text = "band with half the risk on each side"
-    return _polyhedral_band(builder, quantity, offset, half_width, slopes, multipliers, origin, text)
+        else:
+            slopes = np.outer([1.0, -1.0], np.ones(len(risks)))
+            multipliers = np.tile(tail_multipliers(law, risks / 2), (2, 1))
+            text = "band with half the risk on each side"
+        slack = _polyhedral_band(builder, quantity, offset, half_width, slopes, multipliers, origin)
+        is_exact = False
+    return Rewrite("exact" if is_exact else "conservative", text, event_measure(event, risks, slack))
 
 
 def chords(law: RandomRows, risks: Array) -> tuple[Array, Array]:
@@ -71,8 +77,7 @@ def _polyhedral_band(
     slopes: Array,
     multipliers: Array,
     origin: Origin,
-    text: str,
-) -> Rewrite:
+) -> Evaluator:
     std = std_bound(builder, quantity.deviations, origin)
     for slope, multiplier in zip(slopes, multipliers, strict=True):
         builder.nonnegative(half_width + offset.scaled(slope) - std.scaled(multiplier), origin)
@@ -81,7 +86,7 @@ def _polyhedral_band(
         tilted = slopes * offset.evaluate(values) - multipliers * quantity.std(values)
         return half_width.evaluate(values) + tilted.min(axis=0)
 
-    return Rewrite("conservative", text, slack)
+    return slack
 
 
 def _moment_band(
@@ -91,7 +96,7 @@ def _moment_band(
     half_width: Expression,
     risks: Array,
     origin: Origin,
-) -> Rewrite:
+) -> Evaluator:
     """Exactly when some y, pi >= 0 have |c| <= y + pi and |(y, s)| <= sqrt(risk) (T - pi)."""
     std, helper = std_bound(builder, quantity.deviations, origin), origin.auxiliary()
     within = builder.auxiliary((offset.size,))  # y; its sign is free, since a negative one only does worse
@@ -103,7 +108,7 @@ def _moment_band(
         inner = np.minimum(distance, spread * np.sqrt(risks / (1 - risks)))  # the best y
         return half_width.evaluate(values) - (distance - inner) - np.hypot(inner, spread) / np.sqrt(risks)
 
-    return Rewrite("exact", "band for the worst law", slack)
+    return slack
 
 
 def _nonconvex_band(
@@ -130,4 +135,8 @@ def _nonconvex_band(
         else f'With method="exact" the off-centre band of {name} is not a cone; the default method would work.'
     )
     builder.nonconvex.append((spare_risk, maps, cause))
-    return Rewrite("exact", "band by its probability", lambda values: spare_risk(*(m.evaluate(values) for m in maps)))
+
+    def measure(values: Values) -> Measures:
+        return Measures.of_plain_rows(spare_risk(*(part.evaluate(values) for part in maps)), risks)
+
+    return Rewrite("exact", "band by its probability", measure)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from chanceglm.compiler.bands import rewrite_band
-from chanceglm.compiler.builder import Builder, Origin, Rewrite, weakest
-from chanceglm.compiler.deviations import constant_std
-from chanceglm.compiler.one_sided import law_of, rewrite_one_side, tail_multipliers
+from chanceglm.compiler.builder import Builder, Measures, Origin, Rewrite, weakest
+from chanceglm.compiler.one_sided import bound_one_side, law_of, tail_multipliers
 from chanceglm.compiler.responses import rewrite_response
 from chanceglm.compiler.scenarios import is_empirical, rewrite_scenarios
+from chanceglm.compiler.term_sizes import event_measure
 from chanceglm.language.constraints import Chance
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Values
@@ -19,34 +19,23 @@ from chanceglm.program import Array
 
 def rewrite_chance(builder: Builder, constraint: Chance, origin: Origin, name: str) -> Rewrite:
     pieces: list[tuple[Array | slice, Rewrite]] = []
-    first, largest_unit = 0, np.full(len(origin.slots), np.inf)
+    first = 0
     for event, risks in zip(constraint.events, constraint.risks, strict=True):
         for rows in event.rows_by_sides:
             is_whole = len(rows) == event.size
             slots, own_risks = (slice(first, first + len(rows)), risks) if is_whole else (first + rows, risks[rows])
             rewrite = _rewrite_event(builder, event.take(rows), own_risks, constraint.method, origin.take(slots), name)
             pieces.append((slots, rewrite))
-        if not isinstance(event.quantity, Response) and any(
-            part.weights.constant.any() for part in event.quantity.parts
-        ):
-            # However large the bound, a miss must be small beside noise that no variable scales.
-            noise = constant_std(event.quantity.deviations)
-            largest_unit[first : first + event.size] = np.where(noise > 0, 1e4 * noise, np.inf)
         first += event.size
 
-    def slack(values: Values) -> Array:
-        slacks = np.full(first, np.inf)
-        for rows, piece in pieces:
-            slacks[rows] = piece.slack(values)
-        return slacks
+    def measure(values: Values) -> Measures:
+        return Measures.of_parts(first, ((rows, piece.measure(values)) for rows, piece in pieces))
 
     guarantees = [piece.guarantee for _, piece in pieces]
     method = "; ".join(dict.fromkeys(piece.method for _, piece in pieces)) or "no finite bound"
     if constraint.joint_risk is not None and first > 1:  # Boole's inequality
-        return Rewrite(
-            weakest([*guarantees, "conservative"]), f"risk split over {first} rows; {method}", slack, largest_unit
-        )
-    return Rewrite(weakest([*guarantees, "exact"]), method, slack, largest_unit)
+        return Rewrite(weakest([*guarantees, "conservative"]), f"risk split over {first} rows; {method}", measure)
+    return Rewrite(weakest([*guarantees, "exact"]), method, measure)
 
 
 def _rewrite_event(
@@ -66,7 +55,8 @@ def _rewrite_event(
     else:
         mean = event.quantity.mean.flat()
         room = event.upper - mean if has_upper else mean - event.lower
-        rewrite = rewrite_one_side(builder, event.quantity, room, tail_multipliers(law, risks), origin, name)
+        slack = bound_one_side(builder, event.quantity, room, tail_multipliers(law, risks), origin, name)
+        rewrite = Rewrite("exact", "mean + multiplier * sd", event_measure(event, risks, slack))
     if is_exact:
-        return Rewrite(rewrite.guarantee, f"{type(law).__name__}, {rewrite.method}", rewrite.slack)
-    return Rewrite("conservative", f"a sum of laws bounded by its two moments, {rewrite.method}", rewrite.slack)
+        return Rewrite(rewrite.guarantee, f"{type(law).__name__}, {rewrite.method}", rewrite.measure)
+    return Rewrite("conservative", f"a sum of laws bounded by its two moments, {rewrite.method}", rewrite.measure)

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from chanceglm.compiler.column_scales import ColumnScales, by_priority
+from chanceglm.compiler.builder import Origin
+from chanceglm.compiler.column_scales import ColumnScales, designs
 from chanceglm.compiler.magnitude import natural_size, recentred, resized
 from chanceglm.compiler.scaling import Scaling
 from chanceglm.program import AffineMap, Array, ConeBatch, DenseSpread, Loss, Program
-from chanceglm.program.affine import NO_COLUMNS
+from chanceglm.program.affine import NO_COLUMNS, root_mean_square
 from chanceglm.program.memo import Memo
 
 
-def scale_columns(program: Program, user_size: int, memo: Memo) -> tuple[Program, Scaling]:
+def scale_columns(program: Program, origins: Sequence[Origin], user_size: int, memo: Memo) -> tuple[Program, Scaling]:
     """Variables past `user_size` are auxiliary."""
     if any(loss.is_quadratic for loss in program.losses):
         program = replace(program, losses=tuple(map(_unit_targets, program.losses)))
     chosen, is_covered, scaled_maps = memo.recall(
-        "scales", lambda: (user_size, program.skeleton(), _magnitudes(program)), lambda: _scaled(program, user_size)
+        "scales",
+        lambda: (user_size, program.skeleton(), _magnitudes(program)),
+        lambda: _scaled(program, origins, user_size),
     )
     scaling = replace(chosen)
     if scaled_maps:
@@ -40,18 +44,20 @@ def scale_columns(program: Program, user_size: int, memo: Memo) -> tuple[Program
             scaling.keep = np.flatnonzero(used)
             program, user_size = program.restricted(scaling.keep), int(used[:user_size].sum())
     if all(loss.is_quadratic for loss in program.losses):
-        for design, _ in by_priority(program)[:4]:
+        for design in designs(program, origins)[:4]:
             if scaling.origin is None:
-                program, scaling.origin = recentred(program, design, user_size)
+                program, scaling.origin = recentred(program, design.rows, user_size)
         # The same scales and constants need about the same size.
         constants = [chosen, scaling.origin is None, *(rows.offset for rows in program.maps())]
-        scaling.size = memo.recall("size", lambda: constants, lambda: natural_size(program))
-    return program if scaling.size == 1 else resized(program, scaling.size), scaling
+        size = memo.recall("size", lambda: constants, lambda: natural_size(program, origins))
+        if size != 1:
+            program, scaling.size = resized(program, size), size
+    return program, scaling
 
 
-def _scaled(program: Program, user_size: int) -> tuple[Scaling, bool, list[AffineMap]]:
-    """The scaling, whether every variable got a scale, and the program's maps under it unless it changes nothing."""
-    scales, maps = ColumnScales(program, user_size), program.maps()
+def _scaled(program: Program, origins: Sequence[Origin], user_size: int) -> tuple[Scaling, bool, list[AffineMap]]:
+    """The scaling, whether designs hold every variable, and the program's maps under it unless it changes nothing."""
+    scales, maps = ColumnScales(program, origins, user_size), program.maps()
     scaling, is_covered = scales.scaling, bool(scales.covered.all())
     if not scaling.blocks and (scaling.scale == 1).all():
         return scaling, is_covered, []
@@ -85,12 +91,8 @@ def _without_rounding(cone: ConeBatch, aliased: Array) -> ConeBatch:
 
 def _unit_targets(loss: Loss) -> Loss:
     """Squares in any units are a multiple of squares in units of their own size."""
-    size = _root_mean_square(loss.y - loss.predictors[0].offset) if loss.is_quadratic else 0.0
+    size = root_mean_square(loss.y - loss.predictors[0].offset) if loss.is_quadratic else 0.0
     if not size or 1e-2 < size < 1e2:
         return loss
     predictor = loss.predictors[0].scaled(np.full(loss.rows, 1 / size))
     return Loss(loss.function, loss.y / size, loss.weights * size**2, (predictor,))
-
-
-def _root_mean_square(values: Array) -> float:
-    return float(np.sqrt(values @ values / len(values)))

@@ -8,13 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from chanceglm.compiler.atoms import minimise_atom, rewrite_bounded
-from chanceglm.compiler.builder import Builder, Evaluator, Origin, Rewrite, weakest
+from chanceglm.compiler.builder import Builder, Evaluator, Measures, Origin, Rewrite, weakest
 from chanceglm.compiler.chance import rewrite_chance
 from chanceglm.compiler.columns import scale_columns
 from chanceglm.compiler.compiled import Compiled, Declared
 from chanceglm.compiler.levels import minimise_at_level
 from chanceglm.compiler.lowering import Lowering
 from chanceglm.compiler.scaling import Scaling, scale_rows
+from chanceglm.compiler.stakes import objective_stakes, stakes_of_costs
 from chanceglm.language.constraints import Bounded, Chance, Constraint, Linear
 from chanceglm.language.convex import Convex
 from chanceglm.language.expressions import Values, Variable
@@ -22,6 +23,7 @@ from chanceglm.language.losses import LossTerm
 from chanceglm.language.traversal import affine_parts
 from chanceglm.program import Array
 from chanceglm.program.memo import FORGETFUL, Memo
+from chanceglm.wording import first_few
 
 
 def compile_problem(
@@ -33,15 +35,20 @@ def compile_problem(
     memo: Memo = FORGETFUL,
 ) -> Compiled:
     """Without `presolve`, the program's variables are the user's own in order, followed by the auxiliary ones."""
-    builder = Builder(linear=[objective.affine])
+    constant = objective.affine.constant.item()
+    affine = objective.affine.flat() - constant  # a large constant would leave the rest of the objective no digits
+    builder = Builder(linear=[affine])
     substituted = set(_substitute(builder, [constraint for _, constraint in constraints])) if presolve else set()
     declared: list[Declared] = []
 
-    def declare(name: str, constraint: Constraint, *, is_substituted: bool = False) -> Declared:
+    def declare(
+        name: str, constraint: Constraint, *, is_substituted: bool = False, is_implied: bool = False
+    ) -> Declared:
         first = declared[-1].slots.stop if declared else 1
         slots = np.arange(first, first + _row_count(constraint))
-        rewrite = _rewrite(builder, constraint, Origin(slots, np.ones(len(slots))), name, is_substituted)
-        return Declared(name, constraint, rewrite, slice(first, first + len(slots)), is_substituted=is_substituted)
+        origin = Origin(slots, np.ones(len(slots)), is_implied=is_implied)
+        rewrite = _rewrite(builder, constraint, origin, name, is_substituted)
+        return Declared(name, constraint, rewrite, slice(first, first + len(slots)), is_implied, is_substituted)
 
     for k, (name, constraint) in enumerate(constraints):
         declared.append(declare(name, constraint, is_substituted=k in substituted))
@@ -50,33 +57,54 @@ def compile_problem(
         if not isinstance(atom, LossTerm) or atom.risks is None:
             terms.append((factor, minimise_atom(builder, factor, atom)))
             continue
-        value, implied = minimise_at_level(builder, factor, atom)
+        value, implied_constraints = minimise_at_level(builder, factor, atom)
         terms.append((factor, value))
-        for chance, is_exact in implied:
-            entry = declare(str(chance.name), chance)
-            guarantee = weakest([entry.rewrite.guarantee, "exact" if is_exact else "conservative"])
-            declared.append(replace(entry, rewrite=replace(entry.rewrite, guarantee=guarantee), is_implied=True))
+        for implied in implied_constraints:
+            entry = declare(str(implied.chance.name), implied.chance, is_implied=True)
+            guarantee = weakest([entry.rewrite.guarantee, "exact" if implied.is_exact else "conservative"])
+            declared.append(replace(entry, rewrite=replace(entry.rewrite, guarantee=guarantee), settle=implied.settle))
 
     def evaluate(values: Values) -> float:
-        return objective.affine.evaluate(values).item() + sum(factor * value(values).item() for factor, value in terms)
+        return affine.evaluate(values).item() + sum(factor * value(values).item() for factor, value in terms)
 
     lowering = Lowering(builder, variables, memo)
     program, origins = lowering.program()
+    stakes = objective_stakes(objective, lowering.map) if presolve else None
     sizes = {variable.key: variable.size for variable in (*variables, *builder.auxiliaries)}
     ranges = {key: slice(start, start + sizes[key]) for key, start in lowering.starts.items()}
     definitions, user_size = builder.substitution.definitions, lowering.user_size
     del lowering  # and with it the unscaled maps, once the program is replaced
     scaling, lengths = Scaling(np.ones(program.size)), list[Array]()
     if presolve:
-        program, scaling = scale_columns(program, user_size, memo)
+        program, scaling = scale_columns(program, origins, user_size, memo)
+        stakes = stakes or stakes_of_costs(program, origins, user_size)
         program, lengths, factors = scale_rows(program, memo)
         origins = [origin.times(factor / scaling.size) for origin, factor in zip(origins, factors, strict=True)]
-        lengths = [length * factor for length, factor in zip(lengths, factors, strict=True)]
-    notes = tuple(f"{entry.name}: {entry.rewrite.method} ({entry.rewrite.guarantee})" for entry in declared)
-    program = replace(program, notes=notes)
+    notes = [f"{entry.name}: {entry.rewrite.method} ({entry.rewrite.guarantee})" for entry in declared]
+    dropped = _dropped_columns(scaling, variables, ranges)
+    program = replace(program, notes=(*notes, *dropped), stakes=stakes)
     return Compiled(
-        program, tuple(variables), tuple(declared), evaluate, ranges, definitions, scaling, origins, lengths
-    )
+        program, constant, tuple(variables), tuple(declared), evaluate, ranges, definitions, scaling, origins, lengths,
+        dropped,
+    )  # fmt: skip
+
+
+def _dropped_columns(scaling: Scaling, variables: Sequence[Variable], ranges: dict[int, slice]) -> tuple[str, ...]:
+    """A sentence that names the columns that presolve set aside, if any. One that carries information is refused."""
+    if not any(len(block.aliased) or len(block.lost) for block in scaling.blocks):
+        return ()
+    names = [name for variable in variables if variable.key in ranges for name in variable.entry_names()]
+    if lost := [names[column] for block in scaling.blocks for column in block.lost]:
+        raise ValueError(
+            f"the column of {first_few(lost, 5)} varies by less than 1e-12 of its distance from zero, which leaves too "
+            "few digits to fit it; centre it, by subtracting its mean or its first value"
+        )
+    aliased = np.concatenate([block.aliased for block in scaling.blocks])
+    dropped = aliased[:0] if scaling.keep is None else np.setdiff1d(aliased, scaling.keep)
+    if not len(dropped):
+        return ()
+    listed = first_few([names[column] for column in dropped], 10)
+    return (f"Other columns reproduce those of {listed}, so the fit does not determine them; they are set to 0.",)
 
 
 def _substitute(builder: Builder, constraints: list[Constraint]) -> Iterator[int]:
@@ -107,11 +135,16 @@ def _rewrite(builder: Builder, constraint: Constraint, origin: Origin, name: str
     if isinstance(constraint, Bounded):
         return rewrite_bounded(builder, constraint.function, origin)
     assert isinstance(constraint, Linear)
-    slack = constraint.slack
-    if not constraint.is_equality:
+    slack, is_equality = constraint.slack, constraint.is_equality
+
+    def measure(values: Values) -> Measures:
+        slacks = slack.evaluate(values)
+        sizes = np.where(slacks < np.inf, slack.term_sizes(values), 0.0)
+        return Measures.of_plain_rows(-np.abs(slacks) if is_equality else slacks, sizes)
+
+    if not is_equality:
         builder.nonnegative(slack, origin)
-        return Rewrite("exact", "linear", slack.evaluate)
+        return Rewrite("exact", "linear", measure)
     if not is_substituted:
         builder.equalities.append((slack, origin))
-    method = "equality, substituted" if is_substituted else "equality"
-    return Rewrite("exact", method, lambda values: -np.abs(slack.evaluate(values)))
+    return Rewrite("exact", "equality, substituted" if is_substituted else "equality", measure)

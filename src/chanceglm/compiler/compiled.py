@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from chanceglm.compiler.builder import Origin, Rewrite
-from chanceglm.compiler.scaling import Scaling
+from chanceglm.compiler.levels import Settle
+from chanceglm.compiler.scaling import Scaling, scale_rows
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.expressions import Expression, Values, Variable
 from chanceglm.program import Array, Duals, Program
-from chanceglm.program.cones import reciprocal
 from chanceglm.program.optimality import point_size
 
 
@@ -26,13 +26,20 @@ class Declared:
     slots: slice
     is_implied: bool = False
     is_substituted: bool = False
+    #: For an implied constraint, `Implied.settle`.
+    settle: Settle | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """`origins` and `row_lengths` follow the program's inequalities, equalities and cones, in that order."""
+    """`origins` and `row_lengths` follow the program's inequalities, equalities and cones, in that order.
+
+    Neither `program` nor `objective` includes the `constant` that the user added. `remarks` tell the user of any
+    column that presolve set aside.
+    """
 
     program: Program
+    constant: float
     variables: tuple[Variable, ...]
     declared: tuple[Declared, ...]
     objective: Callable[[Values], float]
@@ -41,6 +48,7 @@ class Compiled:
     scaling: Scaling
     origins: list[Origin]
     row_lengths: list[Array]
+    remarks: tuple[str, ...]
 
     @property
     def slot_count(self) -> int:
@@ -71,31 +79,30 @@ class Compiled:
             total += np.bincount(origin.slots, z * origin.gain, len(total))
         return total
 
-    def rounding(self) -> Array | float:
-        """Per slot, the violation that floating point cannot resolve, when the variables lie far from zero."""
-        if self.scaling.origin is None:
-            return 0.0
-        program, far, sizes = self.program, self.scaling.origin / self.scaling.size, np.zeros(self.slot_count)
-        bounds = (*program.inequalities, *program.equalities, *(cone.bound for cone in program.cones))
-        for origin, rows in zip(self.origins, bounds, strict=True):
-            np.maximum.at(sizes, origin.slots, np.abs(rows.linear(far)) * reciprocal(origin.gain))
-        return 4 * np.finfo(float).eps * sizes
+    def magnitudes(self, x: Array) -> dict[int, Array]:
+        """How large each variable's entries can be at points like x. The rounding in `values` is a share of this."""
+        largest = self.scaling.magnitudes(x)
+        sizes = {key: largest[entries] for key, entries in self.ranges.items()}
+        return sizes | {key: definition.term_sizes(sizes) for key, definition in self.definitions.items()}
 
-    def units(self, x: Array) -> Array:
-        """Per slot, what a violation at x is measured against: how far the slack moves when x moves by its own size.
+    def stretched(self, factors: Array) -> Compiled:
+        """The same problem in x / factors, with its rows brought to unit length again."""
+        program, lengths, gains = scale_rows(self.program.stretched(factors))
+        origins = [origin.times(gain) for origin, gain in zip(self.origins, gains, strict=True)]
+        scaling = replace(self.scaling, size=self.scaling.size * factors)
+        return replace(self, program=program, scaling=scaling, origins=origins, row_lengths=lengths)
 
-        A cone under a positive constant has that constant as its unit instead, however small.
+    def slack_scales(self, x: Array) -> Array:
+        """Per slot, how far the slack moves when x moves by its own size; for a cone of constant radius, that radius.
+
+        A solver ends about a fixed share of this from the rows that bind, so it tells which rows do.
         """
-        units, size = np.zeros(self.slot_count), point_size(x)
-        if size > (largest := np.abs(x).max()):  # near zero, a scale taken from a loose bound must excuse nothing
-            size = max(largest, size / max(self.scaling.size, 1.0))
-        bounds = [None] * (len(self.origins) - len(self.program.cones)) + [cone.bound for cone in self.program.cones]
-        for origin, lengths, bound in zip(self.origins, self.row_lengths, bounds, strict=True):
+        scales, size = np.zeros(self.slot_count), point_size(x)
+        for origin, lengths, (bound, spread) in zip(
+            self.origins, self.row_lengths, self.program.batches(), strict=True
+        ):
             reach = lengths * size
-            if bound is not None and bound.is_constant:
+            if spread is not None and bound.is_constant:
                 reach = np.where(bound.offset > 0, bound.offset, size)
-            np.maximum.at(units, origin.slots, np.divide(reach, origin.gain, out=reach * 0, where=origin.gain > 0))
-        units = np.where(units > 0, units, size)
-        for entry in self.declared:
-            units[entry.slots] = np.minimum(units[entry.slots], entry.rewrite.largest_unit)
-        return units
+            np.maximum.at(scales, origin.slots, np.divide(reach, origin.gain, out=reach * 0, where=origin.gain > 0))
+        return np.where(scales > 0, scales, size)

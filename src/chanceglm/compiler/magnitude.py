@@ -5,15 +5,20 @@ This is for programs whose only losses are squares: any other smooth loss has a 
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from chanceglm.compiler.builder import Origin
 from chanceglm.program import AffineMap, Array, Loss, Program
-from chanceglm.program.affine import sampled_rows
+from chanceglm.program.affine import NOISE, sampled_rows
 
 SAMPLE_ROWS = 500
 NEAR_ONE = 8.0  # a factor within this of 1 is not worth applying
+FEW_ROWS = 50  # a longer batch is taken for data
+FAR = 1e3  # from this factor on, a solver's start and tolerances do not suit the answer
+NEAR = 100.0  # a constant within this factor of the size that is needed is no loose bound
 
 
 def recentred(program: Program, design: AffineMap, user_size: int) -> tuple[Program, Array | None]:
@@ -40,23 +45,73 @@ def recentred(program: Program, design: AffineMap, user_size: int) -> tuple[Prog
     return replace(moved, constant=program.constant + float(program.linear @ origin)), origin
 
 
-def natural_size(program: Program) -> float:
-    """How large the variables must be: to fit the squares, or to mend the rows that fail at zero.
+def natural_size(program: Program, origins: Sequence[Origin]) -> float:
+    """How large the variables must be: to fit the squares, to mend the rows that fail at zero, or to follow the costs.
 
-    A row that holds at zero may be a loose bound, so it counts only if nothing else does, or if it is near. But rows
+    A row that holds at zero may be a loose bound, so it counts only if it is what stops the objective's fall. But rows
     of data that each have a variable of their own, as a kinked loss's do, are to be met from either side.
     """
     needs = [_distance(loss) for loss in program.losses]
     has_targets, nearest = any(needs), np.inf
-    for distances in _signed_distances(program):
+    for distances in _signed_distances(program, origins):
         failing, holding = -distances[distances < 0], distances[distances > 0]
         if len(failing):  # in a long batch each row may have a variable of its own to absorb an outlier
-            needs.append(float(failing.max() if len(distances) <= 50 else np.median(failing)))
+            needs.append(float(failing.max() if len(distances) <= FEW_ROWS else np.median(failing)))
         nearest = min(nearest, holding.min(initial=np.inf))
     size = max(needs, default=0.0)
-    if not has_targets and nearest < np.inf:
-        size = max(size, min(nearest, 1.0)) if size or program.ridge.any() else nearest
+    if not has_targets and (descent := _steepest_descent(program)).any():
+        travel = _travel(program, descent)
+        if 0 < travel < np.inf:
+            size = max(size, travel)
+        elif nearest < np.inf and (not size or nearest < NEAR * size):
+            size = max(size, nearest)
     return size if size and not 1 / NEAR_ONE < size < NEAR_ONE else 1.0
+
+
+def nearest_constant(program: Program, origins: Sequence[Origin]) -> float:
+    """The distance, at most 1, from zero to the nearest row that misses it. Rows of data count as one."""
+    nearest = 1.0
+    for distances in _signed_distances(program, origins):
+        if len(distances := np.abs(distances[np.abs(distances) > NOISE])):
+            nearest = min(nearest, float(distances.min() if len(distances) <= FEW_ROWS else np.median(distances)))
+    return nearest
+
+
+def stretch_factors(program: Program, x: Array) -> Array | None:
+    """Factors that would bring a point found by a solver to about 1, or None if it is near enough to that."""
+    sizes = np.abs(x)
+    if sizes.max() > FAR:
+        return np.where(sizes > NEAR, sizes, 1.0)
+    if 0 < sizes.max() < 1 / FAR:
+        return np.full(len(x), sizes.max())
+    is_costed = (program.linear != 0) | ~program.unpenalised()
+    if not program.losses and 0 < sizes[is_costed].max(initial=0.0) < 1 / FAR:
+        return np.where(sizes < 1 / FAR, sizes[is_costed].max(), 1.0)
+    return None
+
+
+def _steepest_descent(program: Program) -> Array:
+    """The direction in which the costs fall from zero, without the variables that their own bounds hold there."""
+    descent = np.clip(program.linear, -program.l1, program.l1) - program.linear
+    for rows in program.inequalities:
+        if (picks := rows.picked()) is not None:
+            columns, slopes = picks
+            descent[columns[(slopes * descent[columns] < 0) & (rows.offset <= 0)]] = 0.0
+    return descent
+
+
+def _travel(program: Program, descent: Array) -> float:
+    """How far the objective falls along a direction from zero, before its curvature or a row stops it."""
+    direction, zero = descent / np.abs(descent).max(), np.zeros(program.size)
+    curvature = program.ridge @ direction**2
+    for loss in program.losses:
+        curvature += loss.weights @ loss.predictors[0].linear(direction) ** 2
+    travel = descent @ direction / curvature if curvature else np.inf
+    slopes = program.with_offsets(lambda rows: np.zeros(rows.rows)).slacks(direction)
+    for slacks, slope in zip(program.slacks(zero), slopes[: len(program.batches())], strict=False):
+        falling = slope < 0
+        travel = min(travel, (np.maximum(slacks[falling], 0.0) / -slope[falling]).min(initial=np.inf))
+    return float(travel)
 
 
 def _distance(squares: Loss) -> float:
@@ -66,23 +121,22 @@ def _distance(squares: Loss) -> float:
     return float(np.linalg.norm(squares.y[rows] - predictor.offset) / np.sqrt(length)) if length else 0.0
 
 
-def _signed_distances(program: Program) -> list[Array]:
+def _signed_distances(program: Program, origins: Sequence[Origin]) -> Iterator[Array]:
     """Per batch, each row's slack at zero over the length of the row."""
-    zero, found = np.zeros(program.size), []
-
-    def add(rows: AffineMap, slacks: Array, squares: Array) -> None:
-        is_kinked = rows.sparse is not None and len(rows.columns) and np.ptp(slacks) > 0.01 * np.abs(slacks).max()
+    zero = np.zeros(program.size)
+    for (rows, spread), origin in zip(program.batches(), origins, strict=True):
+        sample = sampled_rows(rows.rows, SAMPLE_ROWS)
+        part = rows.take(sample)
+        slacks, squares = part.offset, part.row_squares()
+        if spread is not None:
+            norms = spread.take(sample)
+            slacks, squares = slacks - norms.norms(zero), squares + norms.row_squares()
+        has_own_costs = part.sparse is not None and program.linear[part.sparse.indices].any()
+        is_data = origin.of_objective or (has_own_costs and len(rows.columns) and not origin.is_merged)
+        is_kinked = is_data and np.ptp(slacks) > 0.01 * np.abs(slacks).max()
         if is_kinked or any(rows is equality for equality in program.equalities):
             slacks = -np.abs(slacks)
-        found.append(slacks[squares > 0] / np.sqrt(squares[squares > 0]))
-
-    for rows in (*program.inequalities, *program.equalities):
-        sample = rows.take(sampled_rows(rows.rows, SAMPLE_ROWS))
-        add(rows, sample.offset, sample.row_squares())
-    for cone in program.cones:
-        cone = cone.take(sampled_rows(cone.rows, SAMPLE_ROWS))
-        add(cone.bound, cone.slack(zero), cone.bound.row_squares() + cone.spread.row_squares())
-    return found
+        yield slacks[squares > 0] / np.sqrt(squares[squares > 0])
 
 
 def resized(program: Program, size: float) -> Program:

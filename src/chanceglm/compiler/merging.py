@@ -17,12 +17,12 @@ Cones: TypeAlias = tuple[ConeBatch, Origin]
 
 
 def _joined_origin(origins: list[Origin]) -> Origin:
-    return Origin(np.concatenate([o.slots for o in origins]), np.concatenate([o.gain for o in origins]))
+    return Origin(np.concatenate([o.slots for o in origins]), np.concatenate([o.gain for o in origins]), True)
 
 
 def merged_rows(batches: list[tuple[AffineMap, Origin]]) -> list[tuple[AffineMap, Origin]]:
     def is_short(rows: AffineMap, origin: Origin) -> bool:
-        return rows.rows <= (64 if rows.sparse is None else FEW_ROWS) and bool(origin.slots[0])
+        return rows.rows <= (64 if rows.sparse is None else FEW_ROWS) and not origin.of_objective
 
     short = [batch for batch in batches if is_short(*batch)]
     if len(short) < 2:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Origin, Rewrite
+from chanceglm.compiler.builder import Builder, Evaluator, Origin
 from chanceglm.compiler.deviations import bound_std, std_function
 from chanceglm.language.expressions import Expression
 from chanceglm.language.laws import Empirical, Moments
@@ -31,10 +31,10 @@ def tail_multipliers(law: RandomRows, risks: Array) -> Array:
     return law.tail_multiplier(risks)
 
 
-def rewrite_one_side(
+def bound_one_side(
     builder: Builder, quantity: RandomExpression, room: Expression, multipliers: Array, origin: Origin, name: str
-) -> Rewrite:
-    """multipliers * std <= room."""
+) -> Evaluator:
+    """Write the rows multipliers * std <= room, and give their slacks."""
     if not np.isfinite(multipliers).all():
         raise ValueError(f"the law in {name} has no finite multiplier at row {np.argmin(np.isfinite(multipliers))}")
     parts = quantity.deviations
@@ -48,6 +48,4 @@ def rewrite_one_side(
             f"The level p of {name} is below 0.5 at row {np.argmax(multipliers < 0)}, where a one-sided chance "
             "constraint is not convex; a level of 0.5 or more would work.",
         ))  # fmt: skip
-    return Rewrite(
-        "exact", "mean + multiplier * sd", lambda values: room.evaluate(values) - multipliers * quantity.std(values)
-    )
+    return lambda values: room.evaluate(values) - multipliers * quantity.std(values)

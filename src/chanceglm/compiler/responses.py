@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Origin, Rewrite
+from chanceglm.compiler.builder import Builder, Measures, Origin, Rewrite
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Values, fixed
 from chanceglm.language.inputs import require
 from chanceglm.language.response import Response
 from chanceglm.program import Array
+from chanceglm.program.affine import ROUNDING
 
 NEAR = np.sinh(np.linspace(-4.0, 4.0, 17))
 FAR = np.array([60.0, 150.0, 350.0, 700.0])
@@ -36,11 +37,13 @@ def rewrite_response(builder: Builder, event: Event, risks: Array, origin: Origi
     for rows in (eta - fixed(low), fixed(high) - eta, fixed(possible)):
         builder.nonnegative(rows, origin)
 
-    def slack(values: Values) -> Array:
+    def measure(values: Values) -> Measures:
         predictor = eta.evaluate(values)
-        return np.minimum(np.minimum(predictor - low, high - predictor), possible)
+        slacks = np.minimum(np.minimum(predictor - low, high - predictor), possible)
+        sizes = eta.term_sizes(values) + 1.0  # these predictors are on a link's scale, whose unit is 1
+        return Measures(slacks, sizes, ROUNDING * sizes)
 
-    return Rewrite("exact", f"{response.family.name} response, as bounds on eta", slack)
+    return Rewrite("exact", f"{response.family.name} response, as bounds on eta", measure)
 
 
 def _grid(response: Response, lower: Array, upper: Array) -> Array:

@@ -5,21 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from chanceglm.compiler.magnitude import NEAR_ONE
 from chanceglm.program import AffineMap, Array, ConeBatch, Program
+from chanceglm.program.affine import NO_COLUMNS
 from chanceglm.program.memo import FORGETFUL, Memo
 
 
 @dataclass(frozen=True)
 class Block:
-    """x[pivots] = matrix @ z[columns]. The new columns `aliased` are zero in `design`."""
+    """x[pivots] = matrix @ z[columns]. The new columns `aliased` are zero in `design`; see Whitening for `lost`."""
 
     pivots: Array
     columns: Array
     matrix: Array
     aliased: Array
+    lost: Array
     design: int
 
 
@@ -34,7 +35,7 @@ class Scaling:
     blocks: list[Block] = field(default_factory=list)
     keep: Array | None = None
     origin: Array | None = None
-    size: float = 1.0
+    size: Array | float = 1.0
 
     def unscaled(self, point: Array, *, is_direction: bool = False) -> Array:
         z = kept = self.size * point if self.origin is None or is_direction else self.origin + self.size * point
@@ -44,6 +45,15 @@ class Scaling:
         x = self.scale * z
         for block in self.blocks:
             x[block.pivots] = block.matrix @ z[block.columns]
+        return x
+
+    def magnitudes(self, point: Array) -> Array:
+        """How large each entry of x can be, for points of the program as large as this one."""
+        z = np.zeros(len(self.scale))
+        z[slice(None) if self.keep is None else self.keep] = self.size * np.abs(point).max(initial=1.0)
+        x = self.scale * z
+        for block in self.blocks:
+            x[block.pivots] = np.abs(block.matrix) @ z[block.columns]
         return x
 
     def scaled(self, x: Array) -> Array:
@@ -56,15 +66,11 @@ class Scaling:
 
     def applied(self, rows: AffineMap) -> AffineMap:
         """The map of z."""
-        columns, dense, sparse = rows.columns, rows.dense, rows.sparse
-        if sparse is not None and ((factors := self.scale[sparse.indices]) != 1).any():
-            sparse = sp.csr_array((sparse.data * factors, sparse.indices, sparse.indptr), shape=sparse.shape)
+        columns, dense = rows.columns, rows.dense
         blocks = [block for block in self.blocks if np.isin(block.pivots, columns).any()]
         if not blocks:
-            factors = self.scale[columns]
-            return AffineMap(
-                rows.size, columns, dense * factors if (factors != 1).any() else dense, sparse, rows.offset
-            )
+            return rows.stretched(self.scale)
+        sparse = replace(rows, columns=NO_COLUMNS, dense=dense[:, :0]).stretched(self.scale).sparse
         union = np.unique(np.concatenate([columns, *(block.columns for block in blocks)]))
         factors, result = self.scale[columns], np.zeros((rows.rows, len(union)))
         mixed = np.isin(columns, np.concatenate([block.pivots for block in blocks]))
@@ -88,14 +94,14 @@ class Scaling:
 
 
 def scale_rows(program: Program, memo: Memo = FORGETFUL) -> tuple[Program, list[Array], list[Array | float]]:
-    """Rows at about unit length. Per batch: the rows' old lengths, and what they were multiplied by."""
+    """Rows at about unit length. Per batch: the rows' new lengths, and what they were multiplied by."""
     lengths, factors = [], []
 
     def factor_for(rows: AffineMap, squares: Array) -> Array | None:
         length = np.sqrt(squares + (1e-3 * rows.offset) ** 2)
         length[length == 0] = 1.0
         needed = not 1 / NEAR_ONE**2 < length.min() <= length.max() < NEAR_ONE**2
-        lengths.append(length)
+        lengths.append(np.ones(len(length)) if needed else length)
         factors.append(1 / length if needed else 1.0)
         return 1 / length if needed else None
 

@@ -8,15 +8,14 @@ from functools import reduce
 import numpy as np
 from scipy import special
 
-from chanceglm.compiler.builder import Builder, Evaluator, Origin, Rewrite
+from chanceglm.compiler.builder import Builder, Evaluator, Measures, Origin, Rewrite
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Expression, Values
 from chanceglm.language.laws import Empirical
 from chanceglm.language.random_expressions import RandomExpression
 from chanceglm.program import Array
+from chanceglm.program.affine import ROUNDING, TINY
 from chanceglm.program.limits import require_memory
-
-STRICT_MARGIN = 2e-7
 
 
 def is_empirical(quantity: RandomExpression) -> bool:
@@ -43,13 +42,18 @@ class Scenarios:
         values = quantity.realised(owners, {source.key: source.deviations[observed]})
         return cls(values, owners, source.probabilities[observed], source.sample_sizes[rows])
 
+    @property
+    def starts(self) -> Array:
+        """Each entry's first scenario, and then their number."""
+        return np.searchsorted(self.owners, np.arange(len(self.sample_sizes) + 1))
+
     def quantile(self, values: Array, risks: Array) -> Array:
         """Per entry, the least value that is exceeded with probability at most its risk. Batches add an axis."""
         order = np.argsort(-values, axis=0, kind="stable")
         order = np.take_along_axis(order, np.argsort(self.owners[order], axis=0, kind="stable"), axis=0)
         # Each entry's probabilities add up to 1, so entry i's running total starts at i.
         beyond = self.owners + risks[self.owners] + 1e-11 >= np.cumsum(self.probabilities[order], axis=0).T
-        starts = np.searchsorted(self.owners, np.arange(len(risks) + 1))
+        starts = self.starts
         rank = np.minimum(starts[:-1] + np.add.reduceat(beyond, starts[:-1], axis=-1, dtype=np.intp), starts[1:] - 1)
         return np.take_along_axis(values, np.take_along_axis(order, rank.T, axis=0), axis=0)
 
@@ -76,11 +80,17 @@ def rewrite_scenarios(
     bounds = ((event.upper, 1.0), (event.lower, -1.0))
     sides = [(scenarios.values - b.gathered(owners)).scaled(sign) for b, sign in bounds if np.isfinite(b.constant[0])]
 
-    if event.strict:  # an observation on the bound counts against the event, so keep clear of it
-        sides = [side + STRICT_MARGIN * (np.abs(side.constant).max() or 1.0) for side in sides]
-
-    def excess(values: Values) -> Array:
-        return reduce(np.maximum, (side.evaluate(values) for side in sides))
+    def measure(values: Values) -> Measures:
+        excesses = reduce(np.maximum, (side.evaluate(values) for side in sides))
+        terms = reduce(np.maximum, (side.term_sizes(values) for side in sides))
+        sizes = np.maximum.reduceat(terms, scenarios.starts[:-1])
+        clearances = ROUNDING * sizes + TINY
+        if method in ("exact", "scenario"):
+            return Measures(-scenarios.quantile(excesses, risks * (method == "exact")), sizes, clearances)
+        # The CVaR lies beyond the quantile, so it needs a clearance only where observations tie with the bound.
+        in_doubt = np.bincount(owners, scenarios.probabilities * (excesses > -clearances[owners]))
+        is_tied = in_doubt > risks * (1 - 1e-9)
+        return Measures(-scenarios.tail_mean(excesses, risks), sizes, np.where(is_tied, clearances, -clearances))
 
     if method == "exact":
         builder.nonconvex.append((
@@ -88,15 +98,13 @@ def rewrite_scenarios(
             sides,
             f'With method="exact", {name} counts observations, which is not convex; "cvar" or "scenario" would work.',
         ))  # fmt: skip
-        return Rewrite("sample-based", "share of observations", lambda v: -scenarios.quantile(excess(v), risks))
+        return Rewrite("sample-based", "share of observations", measure)
     if method == "scenario":
         for side in sides:
             builder.nonnegative(-side, origin.take(owners))
-        text = _sample_size_guarantee(scenarios, sides, risks)
-        return Rewrite("sample-based", text, lambda values: -scenarios.quantile(excess(values), 0 * risks))
+        return Rewrite("sample-based", _sample_size_guarantee(scenarios, sides, risks), measure)
     builder.nonnegative(-scenarios.tail_bound(builder, sides, risks, origin), origin)
-    text = f"CVaR over {scenarios.sample_sizes.sum()} observations"
-    return Rewrite("sample-based", text, lambda values: -scenarios.tail_mean(excess(values), risks))
+    return Rewrite("sample-based", f"CVaR over {scenarios.sample_sizes.sum()} observations", measure)
 
 
 def bound_tail_mean(

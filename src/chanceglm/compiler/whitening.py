@@ -9,6 +9,7 @@ from scipy.linalg import qr, solve_triangular
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from chanceglm.program import Array
+from chanceglm.program.affine import ROUNDING
 
 WELL_CONDITIONED = 1e-2  # the least share of a column's mean square that the others may leave unexplained
 CHOLESKY_LIMIT = 1e-9  # below this share the Gram matrix has too few digits left
@@ -20,13 +21,15 @@ MOST_PIVOTS = 1000
 class Whitening:
     """Coefficients = matrix @ new coefficients, in the `pivots` rows; any other one is only multiplied by `stretch`.
 
-    The new columns `aliased` are zero.
+    The new columns `aliased` are zero. The `lost` ones vary in their own right, but by too little beside their
+    distance from zero to be told from a constant.
     """
 
     pivots: Array
     matrix: Array
     stretch: Array
     aliased: Array
+    lost: Array
 
 
 def whiten(design: Array, lengths: Array, free: Array, penalty: Array) -> Whitening | None:
@@ -69,7 +72,15 @@ def whiten(design: Array, lengths: Array, free: Array, penalty: Array) -> Whiten
     matrix = np.zeros((len(pivots), len(free)))
     matrix[:, pivots] = solve_triangular(triangle, np.eye(len(pivots)))
     matrix[:, others] = -slopes * stretch[others]
-    return Whitening(pivots, matrix, stretch, aliased)
+    return Whitening(pivots, matrix, stretch, aliased, _lost_columns(design, others, remaining))
+
+
+def _lost_columns(design: Array, others: Array, remaining: Array) -> Array:
+    """The columns that are all but constant, if more than rounding was left unexplained of one that was set aside."""
+    if not ((remaining > (2 * ROUNDING) ** 2) & (remaining <= ALIASED**2)).any():
+        return others[:0]
+    deviations = (design - design[0]).std(axis=0)
+    return np.flatnonzero((deviations > 2 * ROUNDING) & (deviations < 10 * ALIASED * np.abs(design[0])))
 
 
 def _independent_columns(design: Array, columns: Array) -> tuple[Array, Array, Array]:

@@ -15,6 +15,7 @@ from chanceglm.language.inputs import numbers
 from chanceglm.language.probability import Prob
 from chanceglm.language.random_rows import RandomRows
 from chanceglm.program import Array
+from chanceglm.program.affine import ROUNDING
 
 
 class StableScore(BaseEstimator):
@@ -60,7 +61,7 @@ class Margin(BaseEstimator):
         if model.classes is None or len(model.classes) != 2:
             raise ValueError("Margin(minimum=...) needs a classifier of two classes")
         margins = model.shifted(self.measured(model) @ model.w) * (2.0 * model.y - 1.0)
-        minimum = model.per_row(self.minimum, "minimum") + model.clearance
+        minimum = model.per_row(self.minimum, "minimum")
         return [Prob(margins >= minimum, name=self.label) >= model.per_row(self.level, "level")]
 
 
@@ -93,7 +94,7 @@ class GroupBound(BaseEstimator):
             raise ValueError(f"{type(self).__name__} needs a regressor or two classes; for more, pass a callable")
         member = model.group_rows(self.law, self._rows(model))
         score, (bound, rising) = member @ model.w + model.b, self._score_bound(model, member.groups)
-        event = score <= bound - model.clearance if self.sign * rising > 0 else score >= bound + model.clearance
+        event = score <= bound if self.sign * rising > 0 else score >= bound
         return [Prob(event, method=self.method, name=self.label) >= self.level]
 
     def _rows(self, model: GLMModel) -> Array | slice:
@@ -122,9 +123,11 @@ class GroupBound(BaseEstimator):
         if self.scale != "mean":
             raise ValueError(f"scale must be 'mean' or 'score', not {self.scale!r}")
         family = model.family
+        inside = bound - self.sign * ROUNDING * np.abs(bound)  # so that the link's rounding cannot undo the bound
         try:
             with np.errstate(all="ignore"):
-                score = family.predictor(np.atleast_1d(bound))
+                is_exact = family.predictor(np.atleast_1d(bound)) == 0
+                score = np.where(is_exact, 0.0, family.predictor(np.atleast_1d(inside)))
         except NotImplementedError:
             raise ValueError(f"{family.name} has no predictor(mean); give the bound with scale='score'") from None
         if not (np.isfinite(score).all() and np.allclose(family.mean(score), bound)):

@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from chanceglm.errors import SeparationError
-from chanceglm.estimators.clearance import threshold
+from chanceglm.estimators.class_boundary import threshold
 from chanceglm.estimators.glm_base import ChanceGLM
 from chanceglm.estimators.glm_model import GLMModel
 from chanceglm.families import Binomial, Family, Multinomial

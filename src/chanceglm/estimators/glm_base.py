@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from chanceglm import families
-from chanceglm.estimators.clearance import solve_clear_of_bounds
+from chanceglm.estimators.class_boundary import require_clear_of_boundary
 from chanceglm.estimators.constraints import Margin, StableScore
 from chanceglm.estimators.glm_model import GLMModel
 from chanceglm.estimators.units import in_column_order
@@ -72,7 +72,8 @@ class ChanceGLM(BaseEstimator):
         """
         forget_fit(self)
         model = self._model(X, y, sample_weight, errors, by, offset)
-        solution = solve_clear_of_bounds(self._solve, model, self.tol)
+        solution = self._solve(model)
+        require_clear_of_boundary(solution, model)
         if len(model.y) <= model.w.shape[0] and not (self.l1 or self.l2 or solution.reports):
             solution = _shortest(solution, model)
         if self.constraints and (note := collapse_note(solution)):

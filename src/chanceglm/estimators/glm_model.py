@@ -24,7 +24,6 @@ class GLMModel:
 
     `w` is `(d,)` and `b` a scalar, or `(d, K)` and `(K,)` for more than two classes. Without an intercept `b` is 0.
     For a classifier, `y` holds positions in `classes`. What `fit` was not given is None.
-    `clearance` is how far inside their bounds scores are to stay: 0, unless a first solve left some tied with one.
     """
 
     family: Family
@@ -40,7 +39,6 @@ class GLMModel:
     by: Array | None
     _given_X: Any = None  # with its labels
     _given_rows: int = 0
-    clearance: float = 0.0
 
     @cached_property
     def eta(self) -> Expression:

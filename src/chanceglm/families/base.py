@@ -81,6 +81,12 @@ class Family(ABC):
         """Per row: +1 if the loss never rises as eta grows, -1 if it never rises as eta falls, else 0."""
         return probe_recession(self, y)
 
+    def stakes(self, y: Array) -> Array:
+        """About how much each row's loss changes when eta moves by 1 from its best value."""
+        if self.multivariate or not self.differentiable or self.pieces(y[:1]) is not None:
+            return np.ones(len(y))
+        return self.derivatives(y, self.start(y))[1]
+
     def pieces(self, y: Array) -> list[tuple[Array, Array]] | None:
         """For a piecewise-linear loss, the pairs (slope, intercept) whose largest slope * eta + intercept it is."""
         return None

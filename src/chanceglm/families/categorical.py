@@ -59,6 +59,9 @@ class Binomial(Family):
     def recession(self, y: Array) -> Array:
         return np.subtract(y == 1, y == 0, dtype=float)
 
+    def stakes(self, y: Array) -> Array:
+        return np.ones(len(y))
+
     def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
         if self.link != "logit":
             return None

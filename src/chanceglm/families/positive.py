@@ -33,6 +33,11 @@ class LogLinkFamily(Family):
     def recession(self, y: Array) -> Array:
         return np.where(y == 0, -1.0, 0.0)
 
+    def stakes(self, y: Array) -> Array:
+        """The curvature where the mean is y. A row with y = 0 has no best eta, and so no stake of its own."""
+        is_positive = y > 0
+        return is_positive * self.derivatives(y, np.log(y + ~is_positive))[1]
+
 
 def _typical(y: Array) -> float:
     return float(y.mean()) if y.any() else 1.0
@@ -57,6 +62,9 @@ class Poisson(LogLinkFamily):
     def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
         mean = np.exp(eta)
         return mean - y, mean
+
+    def stakes(self, y: Array) -> Array:
+        return y
 
     def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
         return cp.exp(eta) - cp.multiply(y, eta)

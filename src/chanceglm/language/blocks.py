@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from chanceglm.program import Array
-from chanceglm.program.affine import scale_sparse_rows
+from chanceglm.program.affine import absolute_product, scale_sparse_rows
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -26,6 +26,9 @@ class Pick:
 
     def apply(self, x: Array) -> Array:
         return self.scale * x[self.index]
+
+    def term_sizes(self, x: Array) -> Array:
+        return np.abs(self.apply(x))
 
     def take(self, rows: Array) -> Block:
         return Pick(self.index[rows], self.scale[rows])
@@ -64,6 +67,9 @@ class Product:
 
     def apply(self, x: Array) -> Array:
         return ((self.matrix @ x[self.index]).T * self.scale).T.ravel()
+
+    def term_sizes(self, x: Array) -> Array:
+        return (absolute_product(self.matrix, x[self.index]).T * np.abs(self.scale)).T.ravel()
 
     def take(self, rows: Array) -> Block:
         matrix_rows, classes = np.divmod(rows, self.index.shape[1])

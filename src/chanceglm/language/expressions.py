@@ -60,6 +60,13 @@ class Expression(Operand):
             total = total + block.apply(values[variable.key])
         return total
 
+    def term_sizes(self, values: Values) -> Array:
+        """For each entry, the sum of the absolute values of the terms that `evaluate` adds up."""
+        total = np.abs(self.constant)
+        for variable, block in self.terms:
+            total += block.term_sizes(values[variable.key])
+        return total
+
     def positions(self) -> Array:
         return np.arange(self.size).reshape(self.shape)
 

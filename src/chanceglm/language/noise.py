@@ -53,6 +53,15 @@ class Deviation:
             squares = np.einsum("ij...,ij...->i...", vectors, vectors)
         return (self.multipliers * np.sqrt(squares).T).T
 
+    def uncorrelated(self, inner: Array) -> Array:
+        """What `at` would give if the entries of a random row had the same variances and no correlation."""
+        if self.factors is None:
+            return self.at(inner)
+        variances = self.variances
+        if variances is None:
+            variances = np.einsum("ijk,ijk->ik", self.factors, self.factors)
+        return self.multipliers * np.sqrt(variances @ (inner * inner))
+
 
 def _of_rows(spread: Array | None, rows: Array) -> Array | None:
     if spread is None or len(spread) == 1 or (len(rows) == len(spread) and (rows == np.arange(len(rows))).all()):

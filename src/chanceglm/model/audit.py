@@ -21,12 +21,12 @@ from chanceglm.language.response import Response
 from chanceglm.model.observations import Observations
 from chanceglm.model.solution import Solution
 from chanceglm.program import Array
+from chanceglm.program.limits import require_memory
 
 if TYPE_CHECKING:
     from chanceglm.model.problem import Problem
 
 COLUMNS = ["name", "guarantee", "stated", "achieved", "lower", "upper", "worst_row", "rows", "basis"]
-ROUNDING = 1e-7  # a smaller violation is the solver's rounding
 MOST_SIMULATED = 32  # rows of a sum of laws that are simulated, the nearest to their bounds first
 
 
@@ -54,22 +54,21 @@ def audit(
 ) -> pd.DataFrame:
     if not samples >= 1:
         raise ValueError(f"samples must be positive, but is {samples}")
+    require_memory(40.0 * samples, f"samples={samples:.3g}")
     for variable in problem.variables:
         solution[variable]  # raises if the solution lacks it
     if solution.problem.key == problem.key:
-        entries = [(r.name, r.constraint, r.guarantee, r.slacks) for r in solution.reports]
+        entries = [(r.name, r.constraint, r.guarantee) for r in solution.reports]
     else:
         declared = [entry for entry in problem.compiled.declared if not entry.is_implied]
-        entries = [(d.name, d.constraint, d.rewrite.guarantee, d.rewrite.slack(solution.values)) for d in declared]
+        entries = [(d.name, d.constraint, d.rewrite.guarantee) for d in declared]
     observations, rng, table = Observations(data or {}), np.random.default_rng(seed), []
-    for name, constraint, guarantee, slacks in entries:
+    for name, constraint, guarantee in entries:
         if isinstance(constraint, Chance):
-            # Only the solver's own small miss is forgiven, which matters where a row has next to no spread.
-            forgiven = np.where((slacks < 0) & (slacks > -ROUNDING), -1.01 * slacks, 0.0)
-            ends, is_joint = np.cumsum([event.size for event in constraint.events]), constraint.joint_risk is not None
+            is_joint = constraint.joint_risk is not None
             estimates = [
-                _estimate(event, solution.values, own, observations, rng, int(samples), every_row=is_joint)
-                for event, own in zip(constraint.events, np.split(forgiven, ends[:-1]), strict=True)
+                _estimate(event, solution.values, observations, rng, int(samples), every_row=is_joint)
+                for event in constraint.events
             ]
             table.append((name, guarantee, *_summarised(constraint, estimates)))
     observations.require_all_used()
@@ -100,7 +99,6 @@ def _interval(share: Array, trials: Array) -> tuple[Array, Array]:
 def _estimate(
     event: Event,
     values: Values,
-    rounding: Array,
     observations: Observations,
     rng: np.random.Generator,
     samples: int,
@@ -112,10 +110,8 @@ def _estimate(
         return Estimate(
             quantity.probability(quantity.eta.evaluate(values), lower, upper, event.strict), np.inf, "exact"
         )
-    # A value on its bound is inside the event unless that is strict.
-    outward = -1e-13 if event.strict else 1e-13
-    lower = lower - rounding - outward * np.maximum(np.abs(np.nan_to_num(lower)), 1e-100)
-    upper = upper + rounding + outward * np.maximum(np.abs(np.nan_to_num(upper)), 1e-100)
+    if event.strict:  # a value on its bound is then outside the event
+        lower, upper = np.nextafter(lower, np.inf), np.nextafter(upper, -np.inf)
 
     def share(owners: Array, outcomes: Array, weights: Array | float) -> Array:
         return np.bincount(owners, weights * ((outcomes >= lower[owners]) & (outcomes <= upper[owners])), event.size)
@@ -130,8 +126,8 @@ def _estimate(
         scenarios = Scenarios.of(quantity)
         achieved = share(scenarios.owners, scenarios.values.evaluate(values), scenarios.probabilities)
         return Estimate(np.minimum(achieved, 1.0), scenarios.sample_sizes, "its own observations")
-    mean, std = quantity.mean.evaluate(values), np.maximum(quantity.std(values), 1e-150)
-    below, above = (lower - mean) / std, (upper - mean) / std
+    mean, std = quantity.mean.evaluate(values), quantity.std(values)
+    below, above = -_in_deviations(mean - lower, std), _in_deviations(upper - mean, std)
     law, is_exact = law_of(quantity)
     if is_exact and not law.worst_case:
         draws = np.sort(law.sample(rng, samples))
@@ -149,6 +145,12 @@ def _estimate(
         draws = mean[row] + _simulated_noise(quantity, row, values, rng, samples)
         achieved[row] = np.mean((draws >= lower[row]) & (draws <= upper[row]))
     return Estimate(achieved, samples, "simulated")
+
+
+def _in_deviations(room: Array, std: Array) -> Array:
+    """The distance from the mean to a bound. A row with no spread is certain to be on the side that its mean is."""
+    with np.errstate(all="ignore"):
+        return np.where(std > 0, room / std, np.where(room >= 0, np.inf, -np.inf)).clip(-1e150, 1e150)
 
 
 def _worst_failure(left: Array, right: Array) -> Array:

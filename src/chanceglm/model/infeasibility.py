@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from chanceglm.backends.deadline import Deadline
 from chanceglm.backends.registry import get_backend
 from chanceglm.compiler import Compiled, compile_problem
 from chanceglm.errors import InfeasibleError
@@ -28,16 +29,18 @@ MOST_ROWS = 8  # that a message names
 CONFLICT = 5e-9  # the least relaxation that counts
 
 
-def require_feasible(problem: Problem) -> bool:
+def require_feasible(problem: Problem, deadline: Deadline) -> bool:
     """Raise InfeasibleError if the constraints conflict. Returns whether they are known not to."""
     named, compiled = problem.named_constraints, problem.compiled
     has_domain = any(np.isfinite(loss.function.domain).any() for loss in compiled.program.losses)
     objective = problem.objective if has_domain else Convex((), fixed(np.zeros(())))
 
     def conflict_in(subset: list[tuple[str, Constraint]]) -> tuple[bool, list[Array] | None]:
+        if deadline.passed:
+            return False, None
         # A constraint on no variable still needs a program with one.
         variables = variables_in((objective, *(constraint for _, constraint in subset))) or problem.variables[:1]
-        return _phase_one(compile_problem(objective, subset, variables))
+        return _phase_one(compile_problem(objective, subset, variables), deadline)
 
     is_feasible, shares = conflict_in(named)
     if shares is None:
@@ -77,15 +80,15 @@ def _row_groups(constraint: Constraint) -> Array | None:
     return None if part.source.groups is None else part.source.groups[part.rows]
 
 
-def _phase_one(compiled: Compiled) -> tuple[bool, list[Array] | None]:
+def _phase_one(compiled: Compiled, deadline: Deadline) -> tuple[bool, list[Array] | None]:
     """Whether the rows are feasible to within rounding and, if known not to be, each one's share of the blame."""
     program = compiled.program
-    x, t, z = _least_relaxation(program)
+    x, t, z = _least_relaxation(program, deadline)
     if z is None and x is not None and abs(t) < 1e-7:
         # A conflict may be small beside the constants, as between two timestamps. So look again, from close by.
         size = max([1.0, np.abs(x).max(), *(np.abs(rows.offset).max(initial=0.0) for rows in program.maps())])
         if (zoom := CONFLICT / (1000 * rounding_noise(compiled) * size)) > 10:
-            z = _least_relaxation(program.with_offsets(lambda rows: zoom * rows(x)))[2]
+            z = _least_relaxation(program.with_offsets(lambda rows: zoom * rows(x)), deadline)[2]
     if z is None:
         return t < 1e-8, None
     blame = np.zeros(compiled.slot_count)
@@ -95,7 +98,7 @@ def _phase_one(compiled: Compiled) -> tuple[bool, list[Array] | None]:
     return False, [blame[entry.slots] for entry in compiled.declared]
 
 
-def _least_relaxation(given: Program) -> tuple[Array | None, float, list[Array] | None]:
+def _least_relaxation(given: Program, deadline: Deadline) -> tuple[Array | None, float, list[Array] | None]:
     """Minimise t >= -1 with every row relaxed by t max(1, |constant|).
 
     Gives the point, the t that it needs, and if t is shown to be positive, the size of each batch's multipliers.
@@ -114,7 +117,7 @@ def _least_relaxation(given: Program) -> tuple[Array | None, float, list[Array] 
         inequalities=(*map(relaxed, (*program.inequalities, *program.equalities, *opposites)), floor),
         cones=tuple(ConeBatch(relaxed(cone.bound), cone.spread) for cone in program.cones),
     )
-    result = get_backend("native").solve(phase_one, tol=1e-6, time_limit=None, start=None)
+    result = get_backend("native").solve(phase_one, tol=1e-6, time_limit=deadline.limit, start=None)
     if result.x is None or result.duals is None:
         return None, np.inf, None
     x, t = result.x[:-1], result.x[-1]

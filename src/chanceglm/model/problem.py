@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,7 +66,7 @@ class Problem:
 
     def compile(self) -> Program:
         """What a backend sees. Print it for its reformulations, cones and sizes."""
-        return self.compiled.program
+        return _with_constant(self.compiled)
 
     def solve(
         self,
@@ -77,7 +78,7 @@ class Problem:
     ) -> Solution:
         """The verified answer, or a SolveError.
 
-        `tol` is the relative accuracy that "optimal" stands for, and `time_limit` the backend's seconds.
+        `tol` is the relative accuracy that "optimal" stands for, and `time_limit` the seconds for the whole call.
         `start` is an earlier solution, or values for some of the variables.
         """
         values = None if start is None else start_values(self, start)
@@ -100,7 +101,9 @@ class Problem:
 
         from chanceglm.backends.cvxpy_form import to_cvxpy
 
-        program = compile_problem(self.objective, self.named_constraints, self.variables, presolve=False).program
+        program = _with_constant(
+            compile_problem(self.objective, self.named_constraints, self.variables, presolve=False)
+        )
         twins = [cp.Variable(variable.shape, name=variable.name) for variable in self.variables]
         parts: list[Any] = [cp.reshape(twin, (twin.size,), order="C") for twin in twins]
         if extra := program.size - sum(variable.size for variable in self.variables):
@@ -134,6 +137,11 @@ class VariableMap(Mapping[Variable, Any]):
 
     def __len__(self) -> int:
         return len(self._pairs)
+
+
+def _with_constant(compiled: Compiled) -> Program:
+    program = compiled.program
+    return replace(program, constant=program.constant + compiled.constant) if compiled.constant else program
 
 
 def _checked_objective(objective: Any) -> Convex:

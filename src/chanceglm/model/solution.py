@@ -17,12 +17,13 @@ if TYPE_CHECKING:
 
     from chanceglm.model.problem import Problem
 
-ACTIVE = 3e-6  # the slack, in a row's own unit, under which it counts as binding
-
 
 @dataclass(frozen=True, eq=False)
 class ConstraintReport:
-    """One constraint at the solution, row by row. An implied one belongs to a loss at a level."""
+    """One constraint at the solution, row by row. An implied one belongs to a loss at a level.
+
+    A chance constraint `is_on_bound` if nothing but its bound is feasible, so that rounding can cost its probability.
+    """
 
     name: str
     constraint: Constraint
@@ -30,12 +31,9 @@ class ConstraintReport:
     method: str
     slacks: Array
     multipliers: Array
-    units: Array
+    active: Array
     is_implied: bool
-
-    @property
-    def active(self) -> Array:
-        return self.slacks <= ACTIVE * self.units
+    is_on_bound: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +42,8 @@ class Solution:
 
     `status` is "optimal" if the verifier confirmed it, else "feasible". `objective` and `violation`, the largest
     amount by which a row fails, are recomputed from the declared data. `gap` estimates the distance to the
-    optimum from above, and is NaN if unknown. Times are in seconds.
+    optimum from above, and is NaN if unknown. `remarks` name any column that was set aside, and any chance constraint
+    that holds only on its bound. Times are in seconds.
     """
 
     problem: Problem
@@ -54,6 +53,7 @@ class Solution:
     gap: float
     values: dict[int, Array]
     reports: tuple[ConstraintReport, ...]
+    remarks: tuple[str, ...]
     backend: str
     method: str
     message: str
@@ -137,10 +137,11 @@ class Solution:
         return standard_errors(self, **options)
 
     def __repr__(self) -> str:
-        return (
+        headline = (
             f"Solution({self.status}, objective {self.objective:.9g}, violation {self.violation:.1g}, "
             f"{self.guarantee}, backend {self.backend!r}, {self.time:.3g} s)"
         )
+        return "\n".join([headline, *self.remarks])
 
     def _repr_html_(self) -> str:
         tables = [self.coefficients.to_frame().to_html(max_rows=40)]

@@ -1,37 +1,41 @@
-"""The flow from a Problem to a Solution: compile, run a backend, verify, and explain any failure."""
+"""The flow from a Problem to a Solution: compile, run backends until an answer is proved, and explain any failure."""
 
 from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from chanceglm.backends.base import CONVEX, Backend, Result
+from chanceglm.backends.base import CONVEX, Backend
 from chanceglm.backends.deadline import Deadline
 from chanceglm.backends.native import NativeBackend
-from chanceglm.backends.native.kinks import KinkRows
 from chanceglm.backends.registry import get_backend, require_support
-from chanceglm.compiler import Compiled
-from chanceglm.errors import AccuracyWarning, SolveError, TimeLimitError
+from chanceglm.compiler.magnitude import stretch_factors
+from chanceglm.errors import AccuracyWarning, InfeasibleError, SolveError, TimeLimitError
+from chanceglm.language.constraints import Chance
 from chanceglm.language.expressions import Values, Variable
 from chanceglm.language.inputs import numbers
 from chanceglm.language.losses import LossTerm
 from chanceglm.model.existence import require_attained
 from chanceglm.model.infeasibility import require_feasible
+from chanceglm.model.routing import automatic
 from chanceglm.model.solution import ConstraintReport, Solution
+from chanceglm.model.trials import PRICED_CLEARANCES, Trial, Trials
 from chanceglm.model.unboundedness import open_costs, require_bounded
-from chanceglm.model.verifier import FINEST, Verdict, verify, with_exact_zeros
-from chanceglm.program import Array, Duals, Program
-from chanceglm.program.memo import FORGETFUL, Memo
+from chanceglm.program.memo import Memo
+from chanceglm.wording import first_few
 
 if TYPE_CHECKING:
     from chanceglm.model.problem import Problem
 
-MANY_EQUALITIES = 500  # the native solver holds equalities dense
-MANY_KINKS = 500
+ACTIVE = 3e-6  # the slack, as a share of its scale, under which a row counts as binding
+MOST_STRETCHES = 3
+#: Entries of a program up to which `auto` lets a general solver improve on a feasible point: about a minute's work.
+MOST_RESCUED = 3_000_000
 
 
 def solve_problem(
@@ -41,86 +45,194 @@ def solve_problem(
         raise ValueError(f"tol must be between 0 and 1, but is {tol}")
     if time_limit is not None and not time_limit >= 0:
         raise ValueError(f"time_limit must be a number of seconds, zero or more, but is {time_limit}")
-    began = time.perf_counter()
+    began, deadline = time.perf_counter(), Deadline(time_limit)
     compiled = problem.compiled_with(memo)
     compile_time = time.perf_counter() - began
-    backend = get_backend(_automatic(problem) if choice == "auto" else choice)
+    is_glm = any(isinstance(atom, LossTerm) for _, atom in problem.objective.atoms)
+    first, *others = automatic(compiled.program, is_glm=is_glm) if choice == "auto" else [choice]
+    backend = get_backend(first)
     require_support(backend, compiled.program)
     if type(backend) is NativeBackend:
         backend = backend.remembering(memo)
-    x0 = None if start is None else compiled.point(start)
-    began, deadline = time.perf_counter(), Deadline(time_limit)
-    result, verdict, solved = _run(compiled, backend, tol, time_limit, x0)
-    if verdict is None or not verdict.is_feasible:
-        _explain_failure(problem, backend, result, verdict)
-    if choice == "auto" and result.status == "failed" and backend.name == "native" and not compiled.program.needs:
-        require_bounded(compiled)  # the usual cause, and far quicker to find
-        second, checked, solved = _run(compiled, linprog := get_backend("linprog"), tol, deadline.limit, None)
-        if second.status == "optimal" and checked is not None and checked.is_feasible:
-            backend, result, verdict = linprog, second, checked
-    if verdict.violation > 1000 * tol:  # small beside its row's constants, but it may be all that hides a conflict
-        require_feasible(problem)
-    gap, duals = _confirm(compiled, backend, result, verdict, tol)
-    is_optimal, doubt = gap <= verdict.allowed * min(1.0, tol / FINEST), None
-    if _has_unseen_cost(problem, verdict) if is_optimal else result.status != "time_limit":
-        doubt = require_bounded(compiled)
-    doubt = _existence_doubt(problem, verdict, memo) or (doubt if is_optimal else None)
-    if backend.proves_optimality and (doubt or not is_optimal):
-        cause = "the time limit passed" if result.status == "time_limit" else f"it reported {_words(result)}"
-        message = (
-            f"The answer of backend {backend.name!r} is feasible but not confirmed as optimal to {tol:g}; {cause}."
-        )
-        warnings.warn(doubt or message, AccuracyWarning, stacklevel=3)
-    cleaned = with_exact_zeros(compiled, verdict, tol, (verdict.allowed - (gap if is_optimal else 0.0)) / 2)
-    verdict, gap = cleaned, gap + abs(cleaned.objective - verdict.objective)
+
+    trials, diagnosis = Trials(tol, deadline), Diagnosis(problem, deadline, memo)
+    trials.run(compiled, backend, None if start is None else compiled.point(start))
+    for _ in _further_trials(trials, diagnosis, others):
+        if trials.is_proved(trials.best()) or deadline.passed:
+            break
+    best = trials.best()
+    if (answer := best.answer) is None:
+        _explain_failure(best, diagnosis)
+    is_proved = trials.is_proved(best)
+    remarks = [*compiled.remarks, *_wedged_remarks(best, diagnosis)]
+    doubt = diagnosis.doubt(best, is_proved=is_proved)
+    if best.backend.proves_optimality and (doubt or not is_proved):
+        cause = "the time limit passed" if deadline.passed else f"it reported {best.words}"
+        message = f"The answer of backend {best.backend.name!r} is feasible but not confirmed as optimal to {tol:g}"
+        warnings.warn(doubt or f"{message}; {cause}.", AccuracyWarning, stacklevel=3)
     return Solution(
         problem=problem,
-        status="optimal" if is_optimal and not doubt else "feasible",
-        objective=verdict.objective,
-        violation=verdict.violation,
-        gap=gap if np.isfinite(gap) else np.nan,
-        values=verdict.values,
-        reports=_reports(compiled, verdict, duals),
-        backend=backend.name,
-        method=result.method,
-        message=doubt or result.message,
-        iterations=result.iterations,
+        status="optimal" if is_proved and not doubt else "feasible",
+        objective=answer.objective + compiled.constant,
+        violation=answer.violation,
+        gap=best.gap if np.isfinite(best.gap) else np.nan,
+        values=answer.values,
+        reports=_reports(best),
+        remarks=tuple(remarks),
+        backend=best.backend.name,
+        method=best.result.method,
+        message=doubt or best.result.message,
+        iterations=sum(trial.result.iterations for trial in trials.candidates),
         compile_time=compile_time,
-        solve_time=solved - began,
-        verify_time=time.perf_counter() - solved,
+        solve_time=trials.seconds,
+        verify_time=time.perf_counter() - began - compile_time - trials.seconds,
     )
 
 
-def _run(
-    compiled: Compiled, backend: Backend, tol: float, time_limit: float | None, start: Array | None
-) -> tuple[Result, Verdict | None, float]:
-    """The result, its verdict and when the backend ended. One that only just misses a constraint is asked once more."""
-    deadline = Deadline(time_limit)
-    for aim in (tol, tol / 100):
-        result = backend.solve(
-            compiled.program, tol=aim, time_limit=time_limit if aim == tol else deadline.limit, start=start
+def _further_trials(trials: Trials, diagnosis: Diagnosis, others: Sequence[str | Backend]) -> Iterator[None]:
+    """What follows a first answer that is not proved. It pauses before each step, so that the caller can stop."""
+    first = trials.candidates[0]
+    if not first.backend.proves_optimality or not first.compiled.program.needs <= CONVEX:
+        return
+    yield
+    if first.result.status == "optimal":
+        yield from _references(trials, first)
+    diagnosis.require_solvable(trials.best())
+    yield
+    yield from _stretched_trials(trials, first)
+    if first.result.status != "optimal":
+        yield from _references(trials, trials.best())
+    for name in others:
+        entries = sum(rows.stored_entries for rows in first.compiled.program.maps())
+        if trials.best().answer is None or entries <= MOST_RESCUED:
+            trial = trials.run(first.compiled, get_backend(name), None)
+            yield
+            yield from _references(trials, trial)
+            yield from _stretched_trials(trials, trial)
+
+
+def _references(trials: Trials, trial: Trial) -> Iterator[None]:
+    """Native solves, for a point that its own multipliers do not prove. At an apex only the full method's may."""
+    references: list[Backend] = [NativeBackend(), NativeBackend(shortcuts=False)]
+    is_native = trial.backend in references
+    if is_native:
+        references = references[references.index(trial.backend) + 1 :] if trial.result.status == "optimal" else []
+    elif trial.answer is None or any(earlier.backend in references for earlier in trials.candidates):
+        return
+    for backend in references:
+        start = None if trial.answer is None else trial.answer.x
+        reference = trials.run(trial.compiled, backend, start, is_candidate=is_native)
+        yield
+        if trials.is_proved(reference) or reference.result.status != "optimal":
+            return
+
+
+def _stretched_trials(trials: Trials, trial: Trial) -> Iterator[None]:
+    """The same backend again, while its point shows that the variables are of another size than presolve foresaw."""
+    for _ in range(MOST_STRETCHES):
+        if trial.found is None or (factors := stretch_factors(trial.compiled.program, trial.found.x)) is None:
+            return
+        before, trial = trial.answer, trials.run(trial.compiled.stretched(factors), trial.backend, None)
+        yield
+        if before is not None and (trial.answer is None or trial.answer.objective >= before.objective):
+            return
+
+
+class Diagnosis:
+    """The tests of whether a problem has an optimum at all. Each raises if it finds that there is none."""
+
+    def __init__(self, problem: Problem, deadline: Deadline, memo: Memo) -> None:
+        self.problem, self.deadline, self.memo = problem, deadline, memo
+
+    @cached_property
+    def is_feasible(self) -> bool:
+        """Whether the constraints are known not to conflict."""
+        return require_feasible(self.problem, self.deadline)
+
+    @cached_property
+    def floor_doubt(self) -> str | None:
+        """Why it is undecided whether the objective has a floor, if it is."""
+        return require_bounded(self.problem.compiled, self.deadline)
+
+    def require_solvable(self, trial: Trial) -> None:
+        """Look for the reason why a backend failed in the problem itself."""
+        if (trial.answer is not None and not trial.is_wedged) or self.is_feasible:
+            self.doubt(trial, is_proved=False)
+
+    def doubt(self, trial: Trial, *, is_proved: bool) -> str | None:
+        """Why a feasible problem may have no optimum, even if this trial's point seems to be one."""
+        compiled, floor_doubt = self.problem.compiled, None
+        if self._has_unseen_cost(trial) if is_proved else trial.result.status != "time_limit":
+            floor_doubt = self.floor_doubt
+        doubt = None
+        if compiled.program.losses:
+            found = trial.answer or trial.found
+            x = None if found is None else found.x if trial.compiled is compiled else compiled.point(found.values)
+            doubt = require_attained(compiled, x, self.problem.objective, self.memo)
+        return doubt or (floor_doubt if is_proved else None)
+
+    def _has_unseen_cost(self, trial: Trial) -> bool:
+        """Whether some linear cost is too small for the gap to show that it falls without limit."""
+        assert trial.answer is not None
+        is_linear = bool(self.problem.objective.affine.terms)
+        return is_linear and bool((open_costs(trial.compiled.program) < 10 * trial.answer.allowed).any())
+
+
+def _explain_failure(trial: Trial, diagnosis: Diagnosis) -> NoReturn:
+    name = trial.backend.name
+    if trial.result.status != "time_limit":
+        diagnosis.require_solvable(trial)
+    if trial.result.status == "time_limit" or diagnosis.deadline.passed:
+        raise TimeLimitError(f"The time limit passed before backend {name!r} found a feasible point.")
+    found = "no point" if trial.found is None else f"a point that breaks a constraint by {trial.found.violation:.2g}"
+    advice = " The constraints show no conflict, so try another backend." if diagnosis.is_feasible else ""
+    raise SolveError(f"Backend {name!r} reported {trial.words} and gave {found}.{advice}")
+
+
+def _wedged_remarks(trial: Trial, diagnosis: Diagnosis) -> list[str]:
+    """A sentence for the chance constraints that hold only on their bounds. A strict event does not hold there."""
+    if not trial.is_wedged:
+        return []
+    diagnosis.is_feasible  # noqa: B018 (it raises if the bounds cross)
+    wedged = [report for report in _reports(trial) if report.is_on_bound]
+    for report in wedged:
+        if isinstance(report.constraint, Chance) and any(event.strict for event in report.constraint.events):
+            raise InfeasibleError(
+                f"No point meets {report.name}: its event is strict, and the constraints allow only its bound itself.",
+                [report.name],
+            )
+    if not wedged:
+        return []
+    return [
+        f"Nothing but the bound itself is feasible for {first_few([report.name for report in wedged], 10)}, so "
+        "rounding decides on which side a value that ties with it falls; relax the bound or the level."
+    ]
+
+
+def _reports(trial: Trial) -> tuple[ConstraintReport, ...]:
+    compiled, answer = trial.compiled, trial.answer
+    assert answer is not None
+    if not compiled.declared:
+        return ()
+    multipliers = np.full(compiled.slot_count, np.nan) if trial.multipliers is None else trial.multipliers
+    is_active = answer.rows.slacks <= ACTIVE * compiled.slack_scales(answer.x) + PRICED_CLEARANCES * np.abs(
+        answer.rows.clearances
+    )
+    is_on_bound = answer.in_doubt & (answer.rows.clearances > 0)
+    return tuple(
+        ConstraintReport(
+            entry.name,
+            entry.constraint,
+            entry.rewrite.guarantee,
+            entry.rewrite.method,
+            answer.rows.slacks[entry.slots],
+            multipliers[entry.slots] * (np.nan if entry.is_substituted else 1.0),
+            is_active[entry.slots],
+            entry.is_implied,
+            bool(is_on_bound[entry.slots].any()),
         )
-        solved = time.perf_counter()
-        if not isinstance(result, Result):
-            raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
-        verdict = verify(compiled, result.x, tol)
-        if result.status != "optimal" or verdict is None or verdict.is_feasible or verdict.excess > 100 * tol:
-            break
-    return result, verdict, solved
-
-
-def _automatic(problem: Problem) -> str:
-    program = problem.compiled.program
-    if sum(rows.rows for rows in program.equalities) > MANY_EQUALITIES and program.needs <= CONVEX:
-        return "clarabel" if program.needs else "linprog"
-    is_glm = any(isinstance(atom, LossTerm) for _, atom in problem.objective.atoms)
-    return "native" if is_glm or program.needs or _is_tall_fit(program) else "linprog"
-
-
-def _is_tall_fit(program: Program) -> bool:
-    """Whether a linear program is many kinks in few variables, as least absolute deviations are."""
-    kinks = KinkRows.find(program, MANY_KINKS)
-    return kinks is not None and len(kinks.columns) > 0.8 * program.size
+        for entry in compiled.declared
+    )
 
 
 def start_values(problem: Problem, start: Any) -> Values:
@@ -141,74 +253,3 @@ def carried_values(solution: Solution, problem: Problem) -> Values:
     """The solution's values for another problem's variables: the same ones, or else those in the same place."""
     twins = zip(problem.variables, solution.problem.variables, strict=False)
     return {new.key: solution.values[old.key] for new, old in twins if new.shape == old.shape} | solution.values
-
-
-def _confirm(
-    compiled: Compiled, backend: Backend, result: Result, verdict: Verdict, tol: float
-) -> tuple[float, Duals | None]:
-    """The gap, from the backend's multipliers or else against a native solve, and the multipliers that showed it."""
-    if not backend.proves_optimality:
-        return np.inf, None
-    gap = verdict.gap(compiled, result.duals)
-    if gap <= verdict.allowed:
-        return gap, result.duals
-    if result.status == "time_limit" or not compiled.program.needs <= CONVEX:
-        return gap, None
-    # At an apex the shortcuts can find the point without multipliers that prove it; the full method then does.
-    references: list[Backend] = [NativeBackend(), NativeBackend(shortcuts=False)]
-    if backend in references:
-        references = references[references.index(backend) + 1 :] if result.status == "optimal" else []
-    for native in references:
-        second = native.solve(compiled.program, tol=tol, time_limit=None, start=verdict.x)
-        reference = verify(compiled, second.x, tol)
-        if reference is not None and reference.is_feasible:
-            own_gap = reference.gap(compiled, second.duals)
-            gap = min(gap, abs(verdict.objective - reference.objective) + own_gap)
-            if own_gap <= reference.allowed:
-                return gap, second.duals if gap <= verdict.allowed else None
-        if second.status != "optimal":
-            break
-    return gap, None
-
-
-def _has_unseen_cost(problem: Problem, verdict: Verdict) -> bool:
-    """Whether some linear cost is too small for the gap to show that it falls without limit."""
-    return bool(problem.objective.affine.terms and (open_costs(problem.compiled.program) < 10 * verdict.allowed).any())
-
-
-def _existence_doubt(problem: Problem, verdict: Verdict | None, memo: Memo) -> str | None:
-    if not problem.compiled.program.losses:
-        return None
-    return require_attained(problem.compiled, None if verdict is None else verdict.x, problem.objective, memo)
-
-
-def _explain_failure(problem: Problem, backend: Backend, result: Result, verdict: Verdict | None) -> NoReturn:
-    if result.status == "time_limit":
-        raise TimeLimitError(f"The time limit passed before backend {backend.name!r} found a feasible point.")
-    if is_feasible := require_feasible(problem):
-        require_bounded(problem.compiled)
-        _existence_doubt(problem, verdict, FORGETFUL)
-    found = "no point" if verdict is None else f"a point that breaks a constraint by {verdict.violation:.2g}"
-    advice = " The constraints show no conflict, so try another backend." if is_feasible else ""
-    raise SolveError(f"Backend {backend.name!r} reported {_words(result)} and gave {found}.{advice}")
-
-
-def _words(result: Result) -> str:
-    return f"{result.status!r} ({result.message})" if result.message else repr(result.status)
-
-
-def _reports(compiled: Compiled, verdict: Verdict, duals: Duals | None) -> tuple[ConstraintReport, ...]:
-    multipliers = np.full(compiled.slot_count, np.nan) if duals is None else compiled.multipliers(duals)
-    return tuple(
-        ConstraintReport(
-            entry.name,
-            entry.constraint,
-            entry.rewrite.guarantee,
-            entry.rewrite.method,
-            verdict.slacks[entry.slots],
-            multipliers[entry.slots] * (np.nan if entry.is_substituted else 1.0),
-            verdict.units[entry.slots],
-            entry.is_implied,
-        )
-        for entry in compiled.declared
-    )

@@ -6,11 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from chanceglm.backends.deadline import Deadline
 from chanceglm.backends.registry import get_backend
 from chanceglm.compiler import Compiled
 from chanceglm.compiler.scaling import scale_rows
 from chanceglm.errors import UnboundedError
 from chanceglm.program import AffineMap, Array, Loss, Program
+
+RAY_ACCURACY = 1e-5  # of the terms of a row; the ray's own small entries are known only to about this
 
 
 def open_costs(program: Program) -> Array:
@@ -22,7 +25,7 @@ def open_costs(program: Program) -> Array:
     return np.abs(program.linear[is_open])
 
 
-def require_bounded(compiled: Compiled) -> str | None:
+def require_bounded(compiled: Compiled, deadline: Deadline) -> str | None:
     """Raise UnboundedError if a feasible program's objective falls at a steady rate along some direction.
 
     Returns None if it does not, or why that is undecided.
@@ -32,7 +35,7 @@ def require_bounded(compiled: Compiled) -> str | None:
         return None
     live = np.flatnonzero(program.ridge == 0)
     recession = _recession_program(program.restricted(live))
-    result = get_backend("native").solve(recession, tol=1e-6, time_limit=None, start=None)
+    result = get_backend("native").solve(recession, tol=1e-6, time_limit=deadline.limit, start=None)
     doubt = (
         None if result.status == "optimal" else "Whether the objective has a floor is undecided; bound its variables."
     )
@@ -42,6 +45,8 @@ def require_bounded(compiled: Compiled) -> str | None:
     cost = (np.abs(recession.linear) + recession.l1) @ np.abs(ray)
     if np.abs(ray[: len(live)]).max() < 0.5 or recession.objective(ray) >= -1e-6 * cost:
         return doubt
+    if not _is_ray(recession, ray):
+        return doubt
     v = np.zeros(program.size)
     v[live] = ray[: len(live)]
     direction = compiled.direction(v)
@@ -49,6 +54,17 @@ def require_bounded(compiled: Compiled) -> str | None:
     raise UnboundedError(
         f"The objective falls without limit along a direction in {', '.join(names)}; add a bound or a penalty."
     )
+
+
+def _is_ray(recession: Program, ray: Array) -> bool:
+    """Whether each row holds in the unit of its own terms. A coefficient of 1e-9 still stops a variable in the end."""
+    for (bound, spread), slacks in zip(recession.batches(), recession.slacks(ray), strict=True):
+        sizes = bound.term_sizes(ray)
+        if spread is not None:
+            sizes += spread.column_lengths() @ np.abs(ray)
+        if (slacks < -RAY_ACCURACY * sizes).any():
+            return False
+    return True
 
 
 def _recession_program(program: Program) -> Program:
@@ -68,7 +84,7 @@ def _recession_program(program: Program) -> Program:
         rows += asymptotes
     box = AffineMap.picking(program.size, np.arange(size)).with_offset(np.ones(size))
     rows += [box, (-box).with_offset(np.ones(size))]
-    return replace(program, linear=linear, constant=0.0, losses=(), inequalities=tuple(rows))
+    return replace(program, linear=linear, constant=0.0, losses=(), inequalities=tuple(rows), stakes=None)
 
 
 def _asymptotes(loss: Loss, slope: AffineMap) -> tuple[list[AffineMap], Array]:

@@ -1,4 +1,7 @@
-"""The one check of an answer, whichever backend gave it."""
+"""The one check of an answer, whichever backend gave it.
+
+Slacks, and the units that they are measured in, come from the declared rows at the returned point.
+"""
 
 from __future__ import annotations
 
@@ -7,59 +10,116 @@ from dataclasses import dataclass
 import numpy as np
 
 from chanceglm.compiler import Compiled
+from chanceglm.compiler.builder import Measure, Measures
+from chanceglm.language.expressions import Values
 from chanceglm.program import Array, Duals
-from chanceglm.program.optimality import objective_floor, optimality_gap, point_size
+from chanceglm.program.affine import NOISE, ROUNDING
+from chanceglm.program.optimality import objective_size, optimality_gap
 
-FEASIBILITY = 0.03  # of the tolerance, in each row's own unit
+FEASIBILITY = 0.03  # of the tolerance, as a share of the size of each row's own terms
 FINEST = 1e-9  # a tighter tolerance asks for more digits of the objective; feasibility is never asked to beat rounding
 
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """The objective and the slacks at x, from the declared data. `allowed` is the objective's tolerance."""
+    """The objective and the rows at `values`, which the program's point `x` stands for, from the declared data.
+
+    The objective is without the user's constant, and `allowed` is its tolerance. The point `is_feasible` if every row
+    is within the tolerance, and `is_clear` if each also holds beyond doubt, as a user would recompute it.
+    """
 
     x: Array
     values: dict[int, Array]
     objective: float
-    slacks: Array
-    units: Array
+    rows: Measures
     is_feasible: bool
     allowed: float
 
     @property
-    def violation(self) -> float:
-        return max(0.0, -float(self.slacks.min()))
+    def in_doubt(self) -> Array:
+        """The mask of the slots whose slacks are below their clearances."""
+        return self.rows.slacks < self.rows.clearances
 
     @property
-    def excess(self) -> float:
-        """The largest violation in its row's own unit."""
-        return -float((self.slacks / self.units).min())
+    def is_clear(self) -> bool:
+        return self.is_feasible and not self.in_doubt.any()
 
-    def gap(self, compiled: Compiled, duals: Duals | None) -> float:
+    @property
+    def violation(self) -> float:
+        return max(0.0, -float(self.rows.slacks.min()))
+
+    def gap(self, compiled: Compiled, duals: Duals | None, tol: float) -> float:
         """How far the objective can be from the optimum, given these multipliers."""
         program = compiled.program
         if duals is None and (program.inequalities or program.equalities or program.cones):
             return np.inf
         if not program.needs.isdisjoint({"nonconvex", "black-box"}):
             return np.inf
-        return optimality_gap(program, self.x, duals or Duals(), self.objective, self.allowed)
+        return optimality_gap(program, self.x, duals or Duals(), self.objective, max(tol, FINEST))
 
 
 def verify(compiled: Compiled, x: Array | None, tol: float) -> Verdict | None:
-    """None if x is not a finite point of the program."""
+    """Judge a point of the program, or give None if x is no finite point of it.
+
+    If some rows are in doubt, the entries that are zero but for rounding are tried at zero: `w >= 0` has no other term
+    to measure -1e-17 against.
+    """
     if x is None:
         return None
     x = np.asarray(x, dtype=float)
     if x.shape != (compiled.program.size,) or not np.isfinite(x).all():
         return None
-    values, tol = compiled.values(x), max(tol, FINEST)
-    with np.errstate(all="ignore"):
-        objective = compiled.objective(values)
-        slacks = np.concatenate([[np.inf], *(entry.rewrite.slack(values) for entry in compiled.declared)])
-    units = compiled.units(x)
-    is_feasible = bool((slacks >= -FEASIBILITY * tol * units - compiled.rounding()).all() and np.isfinite(objective))
-    allowed = tol * max(abs(objective), objective_floor(compiled.program))
-    return Verdict(x, values, objective, slacks, units, is_feasible and _inside_domains(compiled, x, tol), allowed)
+    verdict = _judge(compiled, x, compiled.values(x), tol)
+    if verdict.is_clear:
+        return verdict
+    magnitudes, values = compiled.magnitudes(x), verdict.values
+    zeroed = {key: value * (np.abs(value) > NOISE * magnitudes[key]) + 0.0 for key, value in values.items()}
+    if any((zeroed[variable.key] != values[variable.key]).any() for variable in compiled.variables):
+        other = _judge(compiled, x, zeroed, tol)
+        if (other.is_feasible, -other.in_doubt.sum()) > (verdict.is_feasible, -verdict.in_doubt.sum()):
+            return other
+    return verdict
+
+
+@np.errstate(all="ignore")
+def _judge(compiled: Compiled, x: Array, values: dict[int, Array], tol: float) -> Verdict:
+    tol = max(tol, FINEST)
+    values, rows = _measure(compiled, values)
+    objective = compiled.objective(values)
+    misses = -rows.slacks - FEASIBILITY * tol * rows.sizes
+    if (misses > 0).any():
+        misses -= _data_noise(compiled, x, values)
+    is_feasible = bool((misses <= 0).all() and np.isfinite(objective) and _inside_domains(compiled, x, tol))
+    return Verdict(x, values, objective, rows, is_feasible, tol * objective_size(compiled.program, objective))
+
+
+def _measure(compiled: Compiled, values: dict[int, Array]) -> tuple[dict[int, Array], Measures]:
+    """Every slot's measures, once each loss at a level has the bounds that the coefficients give it."""
+    parts = []
+    for entry in compiled.declared:
+        rows = entry.rewrite.measure(values)
+        if entry.settle is not None:
+
+            def slack(trial: Values, measure: Measure = entry.rewrite.measure) -> Array:
+                return measure(trial).slacks
+
+            reserved = 2 * np.abs(rows.clearances)
+            settled, spare = entry.settle(values, rows.slacks - reserved, slack)
+            values, rows = values | settled, rows._replace(slacks=spare + reserved)
+        parts.append((entry.slots, rows))
+    return values, Measures.of_parts(compiled.slot_count, parts)
+
+
+def _data_noise(compiled: Compiled, x: Array, values: Values) -> Array:
+    """Per slot, what rounding in the data can add to a row whose real terms all vanish, as 1e-17 for a zero does.
+
+    That is the rounding of the row with every variable as large as the largest. A variable's magnitude in the program
+    can lower this allowance, and never raise it.
+    """
+    largest = max(float(np.abs(values[variable.key]).max()) for variable in compiled.variables)
+    typical = {key: np.minimum(magnitude, largest) for key, magnitude in compiled.magnitudes(x).items()}
+    parts = ((entry.slots, entry.rewrite.measure(typical)) for entry in compiled.declared)
+    return ROUNDING * Measures.of_parts(compiled.slot_count, parts).sizes
 
 
 def _inside_domains(compiled: Compiled, x: Array, tol: float) -> bool:
@@ -70,16 +130,3 @@ def _inside_domains(compiled: Compiled, x: Array, tol: float) -> bool:
             if max(low - eta.min(), eta.max() - high) > FEASIBILITY * tol * np.abs(eta).max():
                 return False
     return True
-
-
-def with_exact_zeros(compiled: Compiled, verdict: Verdict, tol: float, budget: float) -> Verdict:
-    """With the l1 variables that are all but zero set to zero, if that moves the objective within `budget`."""
-    x = verdict.x
-    faint = (compiled.program.l1 > 0) & (x != 0)
-    for threshold in (1e-5, 1e-7, 1e-9) if faint.any() else ():
-        if not (faint := faint & (np.abs(x) < threshold * point_size(x))).any():
-            break
-        cleaned = verify(compiled, np.where(faint, 0.0, x), tol)
-        if cleaned is not None and cleaned.is_feasible and abs(cleaned.objective - verdict.objective) <= budget:
-            return cleaned
-    return verdict

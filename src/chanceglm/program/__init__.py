@@ -3,7 +3,7 @@
 from chanceglm.program.affine import AffineMap, Array, weighted_gram
 from chanceglm.program.cones import ConeBatch, DenseSpread, DiagonalSpread, Spread, StackedSpread
 from chanceglm.program.losses import Loss, LossFunction, Squares
-from chanceglm.program.program import Duals, NonconvexRows, Program
+from chanceglm.program.program import Duals, NonconvexRows, Program, Stakes
 
 __all__ = [
     "AffineMap",
@@ -19,5 +19,6 @@ __all__ = [
     "Spread",
     "Squares",
     "StackedSpread",
+    "Stakes",
     "weighted_gram",
 ]

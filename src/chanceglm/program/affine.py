@@ -14,6 +14,9 @@ from scipy.linalg.lapack import dpstrf
 Array: TypeAlias = NDArray[Any]
 
 NO_COLUMNS = np.zeros(0, dtype=np.intp)
+ROUNDING = 8 * np.finfo(float).eps  # the error of a sum, as a share of the sum of its terms' absolute values
+NOISE = 1e-13  # a number of this share of its like is what rounding has left of a zero
+TINY = np.finfo(float).tiny
 WIDE = 500  # columns from which it pays to look for zeros in x
 CHUNK_ENTRIES = 1 << 15  # a block of this many doubles and its weighted copy stay in the L2 cache
 
@@ -34,9 +37,21 @@ def least(values: Array, count: int) -> Array:
     return values.argpartition(count)[:count] if len(values) > count else np.arange(len(values))
 
 
+def root_mean_square(values: Array) -> float:
+    return float(np.sqrt(values @ values / len(values)))
+
+
 def weighted_squares(matrix: Array, weights: Array) -> Array:
     """matrix**2 @ weights, with no temporary as large as the matrix."""
     return np.concatenate([np.square(matrix[rows]) @ weights for rows in row_chunks(*matrix.shape)])
+
+
+def absolute_product(matrix: Any, values: Array) -> Array:
+    """|matrix| @ |values| for a dense or sparse matrix, with no temporary as large as a dense one."""
+    values = np.abs(values)
+    if not isinstance(matrix, np.ndarray) or matrix.size <= CHUNK_ENTRIES:
+        return abs(matrix) @ values
+    return np.concatenate([np.abs(matrix[rows]) @ values for rows in row_chunks(*matrix.shape)])
 
 
 def weighted_gram(left: Any, weights: Array, right: Any = None) -> Array:
@@ -69,7 +84,7 @@ def pivoted_cholesky(matrix: Array) -> Array:
 
 def _add_sparse_gram(total: Array, left: sp.csr_array, weights: Array, right: sp.csr_array) -> None:
     lengths = np.diff(left.indptr)
-    if left is right and lengths.max() <= 1:
+    if left is right and lengths.max(initial=0) <= 1:
         total[np.diag_indices(len(total))] += np.bincount(left.indices, weights[lengths > 0] * left.data**2, len(total))
         return
     # A dense multiplication costs about a hundredth of a sparse one.
@@ -209,6 +224,11 @@ class AffineMap:
             value += self.sparse @ x
         return value
 
+    def term_sizes(self, x: Array) -> Array:
+        """The sum of the absolute values of each row's terms at x."""
+        total = np.abs(self.offset) + absolute_product(self.dense, x[self.columns])
+        return total if self.sparse is None else total + absolute_product(self.sparse, x)
+
     def adjoint(self, z: Array) -> Array:
         """A'z, for the map's matrix A and one number per row."""
         if self.is_full:
@@ -242,6 +262,20 @@ class AffineMap:
         """Row i multiplied by factors[i]."""
         sparse = None if self.sparse is None else scale_sparse_rows(self.sparse, factors)
         return AffineMap(self.size, self.columns, self.dense * factors[:, None], sparse, self.offset * factors)
+
+    def stretched(self, factors: Array) -> AffineMap:
+        """The map of x / factors, entry by entry. What no factor changes is shared, not copied."""
+        dense, sparse = self.dense, self.sparse
+        if ((own := factors[self.columns]) != 1).any():
+            dense = dense * own
+        if sparse is not None and ((own := factors[sparse.indices]) != 1).any():
+            sparse = sp.csr_array((sparse.data * own, sparse.indices, sparse.indptr), shape=sparse.shape)
+        return AffineMap(self.size, self.columns, dense, sparse, self.offset)
+
+    def squared(self) -> AffineMap:
+        """The map with each coefficient squared, whose adjoint gives the diagonal of a weighted Gram matrix."""
+        sparse = None if self.sparse is None else self.sparse.power(2)
+        return AffineMap(self.size, self.columns, self.dense**2, sparse, self.offset)
 
     def __neg__(self) -> AffineMap:
         return self.scaled(-np.ones(self.rows))

@@ -72,6 +72,10 @@ class Spread(ABC):
     def row_squares(self) -> Array:
         return self.unit_row_squares() * self.factored()[1] ** 2
 
+    @abstractmethod
+    def column_lengths(self) -> sp.csr_array:
+        """About the length of each column of each S_i, as a `(rows, inner.size)` matrix."""
+
     def vectors(self, x: Array) -> Array:
         return self.expand(self.inner(x))
 
@@ -171,6 +175,9 @@ class DiagonalSpread(Spread):
     def unit_row_squares(self) -> Array:
         return self.variances @ self.inner.row_squares()
 
+    def column_lengths(self) -> sp.csr_array:
+        return sp.csr_array(np.abs(self.scales)) @ abs(self.inner.to_sparse())
+
     def take(self, rows: Array | slice) -> DiagonalSpread:
         return DiagonalSpread(self.stds[rows], self.variances[rows], self.multipliers[rows], self.inner)
 
@@ -235,6 +242,10 @@ class DenseSpread(Spread):
             return weighted_squares(self.factors.reshape(self.rows, -1), np.tile(lengths, self.width))
         return self.variances @ lengths
 
+    def column_lengths(self) -> sp.csr_array:
+        stds = np.linalg.norm(self.factors, axis=1) * self.multipliers[:, None]
+        return sp.csr_array(stds) @ abs(self.inner.to_sparse())
+
     def take(self, rows: Array | slice) -> DenseSpread:
         return DenseSpread(self.factors[rows], self.multipliers[rows], self.inner)
 
@@ -285,6 +296,10 @@ class StackedSpread(Spread):
 
     def unit_row_squares(self) -> Array:
         return self.expand(self.inner.row_squares()).sum(axis=1)
+
+    def column_lengths(self) -> sp.csr_array:
+        squares = StackedSpread(self.length, self.inner.squared())
+        return squares.projected(np.ones((self.rows, self.length))).to_sparse().sqrt()
 
     def take(self, rows: Array | slice) -> StackedSpread:
         return StackedSpread(self.length, self.inner.take(self.expand(np.arange(self.inner.rows))[rows].ravel()))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from chanceglm.program.affine import AffineMap, Array
-from chanceglm.program.cones import ConeBatch, Remap
+from chanceglm.program.cones import ConeBatch, Remap, Spread
 from chanceglm.program.losses import Loss
 
 FEATURES = {
@@ -54,6 +54,19 @@ class Duals:
     cone_vectors: tuple[Array, ...] | None = None
 
 
+@dataclass(frozen=True)
+class Stakes:
+    """What the declared losses have at stake, in the objective's units.
+
+    An objective below `floor` counts as zero. `total` is the stake of all the rows, and `share` is less than 1 if
+    some coefficients rest only on rows far lighter than the average.
+    """
+
+    floor: float
+    total: float
+    share: float = 1.0
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """minimise    constant + linear'x + ridge'x^2 / 2 + l1'|x| + the sum of the losses
@@ -73,6 +86,7 @@ class Program:
     cones: tuple[ConeBatch, ...] = ()
     nonconvex: tuple[NonconvexRows, ...] = ()
     notes: tuple[str, ...] = ()
+    stakes: Stakes | None = None
 
     @classmethod
     def minimising(cls, linear: Array) -> Program:
@@ -123,6 +137,11 @@ class Program:
             *(part for rows in self.nonconvex for part in rows.maps),
         ]
 
+    def batches(self) -> list[tuple[AffineMap, Spread | None]]:
+        """The inequalities, the equalities and the cones in that order, each as its affine part and its norms."""
+        linear = ((rows, None) for rows in (*self.inequalities, *self.equalities))
+        return [*linear, *((cone.bound, cone.spread) for cone in self.cones)]
+
     def skeleton(self) -> list[Any]:
         """The matrices, the targets and which variables are penalised: what stays along a path of levels or bounds."""
         parts: list[Any] = [len(self.losses), len(self.inequalities), len(self.equalities), len(self.cones)]
@@ -172,11 +191,17 @@ class Program:
             tuple(cone.remapped(remap) for cone in self.cones),
             tuple(rows.remapped(remap) for rows in self.nonconvex),
             self.notes,
+            self.stakes,
         )
 
     def with_offsets(self, offset: Callable[[AffineMap], Array]) -> Program:
         """The program with each map's offset replaced."""
         return self.remapped(lambda rows: rows.with_offset(offset(rows)), self.linear, self.ridge, self.l1)
+
+    def stretched(self, factors: Array) -> Program:
+        """The program in x / factors, entry by entry."""
+        linear, ridge, l1 = self.linear * factors, self.ridge * factors**2, self.l1 * factors
+        return self.remapped(lambda rows: rows.stretched(factors), linear, ridge, l1)
 
     def widened(self, extra: int) -> Program:
         """The program with `extra` unused variables at the end."""

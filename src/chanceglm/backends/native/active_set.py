@@ -18,9 +18,18 @@ from chanceglm.backends.native.start import least_squares_start
 from chanceglm.backends.native.working_set import MOST_COLUMNS, SHORT_STEP, Iterate, Step, WorkingSet
 from chanceglm.program import Array
 from chanceglm.program.memo import Memo
-from chanceglm.program.optimality import objective_floor, point_size, reach, span, tightest_radius, unbalanced
+from chanceglm.program.optimality import (
+    objective_floor,
+    objective_size,
+    point_size,
+    reach,
+    span,
+    tightest_radius,
+    unbalanced,
+)
 
 MOST_ITERATIONS = 100
+INSET = 3e-4  # of the tolerance: more than the last step misses a cone by, as a rule
 SETTLED = 0.5  # the gap that will do once the next step would be within the tolerance
 PATIENCE = 18  # steps without halving the gap, which is how an apex shows
 CHEAP_HESSIAN = 2e6  # multiplications, beyond a pass over the cones, up to which a warm start has its own Hessian
@@ -84,7 +93,9 @@ class Search:
 
     def __init__(self, smooth: Smooth, tol: float, deadline: float, working: WorkingSet | None = None) -> None:
         self.smooth, self.program, self.tol, self.deadline = smooth, smooth.program, tol, deadline
-        self.working, self.floor = working or WorkingSet(self.program), objective_floor(self.program)
+        self.working = working or WorkingSet(self.program, INSET * tol)
+        #: The program whose objective the gap is relative to.
+        self.whole = self.program
         self.feasibility = 1e-3 * tol
         self.rows = max((loss.rows for loss in smooth.losses), default=0)
         self.width = min(self.program.size, 50) if self.working.has_l1 else self.program.size
@@ -144,10 +155,10 @@ class Search:
             if time.perf_counter() > self.deadline:
                 return self._result("time_limit", here, iteration)
             moved, length, slope = self._line_search(here, gradient, step)
-            is_rounding = is_feasible and not len(step.vanishing) and abs(slope) <= 1e-15 * self._scale(here)
+            is_rounding = is_feasible and not len(step.vanishing) and abs(slope) <= self._least_slope(here)
             crawls += is_rounding or (length < 0.1 and bool(self.program.cones or self.smooth.folded))
             is_stuck = is_rounding and crawls >= 3
-            if (is_stuck and self.gap < self.rounding_gap) or (moved is None and is_feasible and self.gap < 1):
+            if (is_stuck and self._is_within_rounding(here)) or (moved is None and is_feasible and self.gap < 1):
                 return self._result("optimal", here, iteration)
             least_gap, idle = (self.gap, 0) if self.gap < least_gap / 2 else (least_gap, idle + 1)
             if moved is None or crawls >= 5 or idle > PATIENCE:
@@ -169,7 +180,7 @@ class Search:
         if self.working.has_l1:
             residual = unbalanced(residual, self.program.l1, x)
         box = reach(x, span(self.program, here.objective, here.point.firsts + here.point.seconds))
-        return residual, (float(np.abs(residual) @ box) + complementarity) / (self.tol * self._scale(here))
+        return residual, (float(np.abs(residual) @ box) + complementarity) / (self.tol * self._size(here))
 
     def _newton_step(self, here: Iterate, gradient: Array, *, is_warm: bool) -> Step | None:
         """The step, which also sets `gap`. A costly Hessian is kept for as long as it gains a digit a step."""
@@ -220,7 +231,19 @@ class Search:
         return Iterate(point, margins, objective, violation, step is not None and step.is_partial)
 
     def _scale(self, here: Iterate) -> float:
-        return max(abs(here.objective), self.floor)
+        """What the objective's rounding is relative to."""
+        return max(abs(here.objective), objective_floor(self.whole))
+
+    def _size(self, here: Iterate) -> float:
+        """What its accuracy is relative to, which is less beside heavy rows."""
+        return objective_size(self.whole, here.objective)
+
+    def _least_slope(self, here: Iterate) -> float:
+        """A step that gains less is lost in the objective's rounding, and does nothing for the light rows either."""
+        return min(1e-15 * self._scale(here), 1e-3 * self.tol * self._size(here))
+
+    def _is_within_rounding(self, here: Iterate) -> bool:
+        return self.gap * self._size(here) < self.rounding_gap * self._scale(here)
 
     def _result(self, status: Status, here: Iterate, iterations: int) -> Result:
         self.end = here.point

@@ -15,7 +15,7 @@ from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.newton import NewtonSystem
 from chanceglm.backends.native.smooth import Point, Smooth
 from chanceglm.program import Array, ConeBatch, Duals, Program
-from chanceglm.program.optimality import objective_floor, point_size, reach, span, tightest_radius
+from chanceglm.program.optimality import objective_size, point_size, reach, span, tightest_radius
 
 MOST_ITERATIONS = 200
 PATIENCE = 15  # iterations without progress before giving up
@@ -38,7 +38,7 @@ def solve(
     aim: float = AIM,
 ) -> Result:
     """Minimise from a point inside the losses' domain and slacks of at least `slack`, to a gap of `aim` * `tol`."""
-    smooth, floor, radius = Smooth(program), objective_floor(program), tightest_radius(program)
+    smooth, radius = Smooth(program), tightest_radius(program)
     point = smooth.evaluate(x)
     gradient = smooth.gradient(point)
     weights, count = _path_weights(program)
@@ -70,7 +70,7 @@ def solve(
         violation, unpaid = max(violation, np.abs(misses).max(initial=0.0)), unpaid + np.abs(y) @ np.abs(misses)
         # Each error is in units of what the verifier allows.
         value = point.value + float(program.l1 @ np.abs(x))
-        allowed, distance = tol * max(abs(value), floor), span(program, value, point.firsts + point.seconds)
+        allowed, distance = tol * objective_size(program, value), span(program, value, point.firsts + point.seconds)
         stray, aimed = float(np.abs(residual) @ reach(x, distance)), aim * allowed
         if distance > 10:  # what outliers add to the objective is no reason to place the other rows less well
             aimed *= min(1.0, 10 * max(float(np.median(np.abs(x))), 1.0) / distance)

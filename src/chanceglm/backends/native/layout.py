@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
@@ -36,7 +36,7 @@ class Layout:
     def __init__(self, program: Program, *, eliminate: bool = True, iterate: bool = False) -> None:
         self.size = program.size
         designs = [loss.predictors[0] for loss in program.losses if iterate and len(loss.predictors) == 1]
-        self.unformed = {id(rows): _squared(rows) for rows in designs if _would_fill(rows)}
+        self.unformed = {id(rows): rows.squared() for rows in designs if _would_fill(rows)}
         is_local = self._choose(program) if eliminate and self.size > ALL_DENSE else np.zeros(self.size, dtype=bool)
         self.is_local, self.local, self.shared = is_local, np.flatnonzero(is_local), np.flatnonzero(~is_local)
         require_memory(32 * len(self.shared) ** 2, f"the dense Newton matrix of {len(self.shared)} variables")
@@ -114,8 +114,3 @@ def _would_fill(rows: AffineMap) -> bool:
     counts = np.bincount(rows.sparse.indices)
     own = min(int((counts == 1).sum()), rows.rows)  # a variable for each row, as Huber's loss has, fills nothing
     return bool(np.count_nonzero(counts) - own > MOST_FACTORED)
-
-
-def _squared(rows: AffineMap) -> AffineMap:
-    """Entry by entry, so that its adjoint gives the diagonal of a weighted Gram matrix."""
-    return replace(rows, dense=rows.dense**2, sparse=None if rows.sparse is None else rows.sparse.power(2))

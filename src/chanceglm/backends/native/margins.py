@@ -41,6 +41,15 @@ class Margins:
     def take(self, rows: Array | slice) -> Margins:
         return Margins(self.bound.take(rows), None if self.spread is None else self.spread.take(rows))
 
+    def narrowed(self, inset: float) -> Margins:
+        """Cones with their bounds lowered by `inset`, or by that share of a constant bound. Linear rows stay."""
+        if self.spread is None:
+            return self
+        offset = self.bound.offset
+        return Margins(
+            self.bound.with_offset(offset - inset * (offset if self.bound.is_constant else 1.0)), self.spread
+        )
+
     def restricted(self, keep: Array) -> Margins:
         """The margins of x[keep] with every other entry at zero."""
         spread = None if self.spread is None else self.spread.remapped(lambda inner: inner.restricted(keep))

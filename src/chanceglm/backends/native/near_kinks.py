@@ -27,8 +27,8 @@ class NearKinks(WorkingSet):
     window: float
     objective: float
 
-    def __init__(self, kinked: Kinked, count: int) -> None:
-        super().__init__(kinked.rest)
+    def __init__(self, kinked: Kinked, count: int, inset: float) -> None:
+        super().__init__(kinked.rest, inset)
         self.kinks, self.cost, self.count, self.needs_floor = kinked.margins, kinked.cost, count, False
         self.near, self.z = NO_COLUMNS, np.zeros(0)
         #: The kinks that the last step ended on, and its active rows, theirs first. None unless they are independent.

@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from chanceglm.backends.base import Result
-from chanceglm.backends.native.active_set import Search, suits
+from chanceglm.backends.native.active_set import INSET, Search, suits
 from chanceglm.backends.native.kinks import Kinked, KinkRows
 from chanceglm.backends.native.near_kinks import NearKinks
 from chanceglm.backends.native.smooth import MarginLoss, Smooth
@@ -20,7 +20,6 @@ from chanceglm.backends.native.start import least_squares_fit
 from chanceglm.backends.native.working_set import Iterate, Step
 from chanceglm.program import Array, Loss, LossFunction, Program, Squares
 from chanceglm.program.memo import Memo
-from chanceglm.program.optimality import objective_floor
 
 METHOD = "Newton steps on rounded, then exact kinks"
 LEAST_ROWS = 10
@@ -40,7 +39,7 @@ def solve(program: Program, tol: float, deadline: float, start: Array | None, me
     if (found := KinkRows.find(program, LEAST_ROWS)) is None or not _suits(kinked := found.kinked()):
         return Result("failed")
     earlier: list[Search] = memo.recall("kinks", lambda: [rows.rows for rows in kinked.rest.maps()], list)
-    descent = Descent(kinked, tol, deadline, objective_floor(program), earlier[0] if earlier else None)
+    descent = Descent(kinked, tol, deadline, program, earlier[0] if earlier else None)
     result, last = descent.run(None if start is None else start[found.keep]), descent.last
     earlier[:] = [last] if last and result.status == "optimal" else []
     if result.status == "failed" or last is None or last.end is None:
@@ -112,7 +111,7 @@ class ExactSearch(Search):
     negligible_gap, rounding_gap = 0.0, 1.0
 
     def __init__(self, kinked: Kinked, count: int, tol: float, deadline: float) -> None:
-        super().__init__(_rounded(kinked, 0.0), tol, deadline, NearKinks(kinked, count))
+        super().__init__(_rounded(kinked, 0.0), tol, deadline, NearKinks(kinked, count, INSET * tol))
         self.is_costly = False  # a gradient that jumps cannot update a kept Hessian
 
     def _newton_step(self, here: Iterate, gradient: Array, *, is_warm: bool) -> Step | None:
@@ -130,7 +129,7 @@ class Descent:
     kinked: Kinked
     tol: float
     deadline: float
-    floor: float
+    whole: Program
     last: Search | None
     iterations: int = 0
 
@@ -173,7 +172,7 @@ class Descent:
         return self._search(ExactSearch(self.kinked, count, self.tol, self.deadline), x, MOST_EXACT_STEPS)
 
     def _search(self, search: Search, x: Array, steps: int) -> Result:
-        search.floor = self.floor
+        search.whole = self.whole
         if self.last is not None and self.last.shape() == search.shape():
             search.follow(self.last, with_hessian=False)
         if not np.isfinite((point := search.smooth.evaluate(x)).value):

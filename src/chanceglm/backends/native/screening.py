@@ -18,7 +18,7 @@ from chanceglm.backends.native.interior import AIM
 from chanceglm.backends.native.kinks import Kinked, KinkRows
 from chanceglm.program import AffineMap, Array, Duals, Program
 from chanceglm.program.cones import reciprocal
-from chanceglm.program.optimality import objective_floor, point_size, reach, span
+from chanceglm.program.optimality import objective_size, point_size, reach, span
 
 METHOD = "solves on the rows near their kinks"
 LEAST_ROWS = 50_000
@@ -129,7 +129,7 @@ class Screening:
             inverse_lengths[crossed] = 0.0
             box_pull = np.subtract(*duals.inequalities[0].reshape(2, -1))
             objective = self.kinked.objective(x, far.margins)
-            allowed = tol * max(abs(objective), objective_floor(self.kinked.rest))
+            allowed = tol * objective_size(self.kinked.rest, objective)
             distance = span(self.kinked.rest, objective, [cost])
             stray = np.abs(far.gradient - foreseen + box_pull) @ reach(x, distance)
             if cost[crossed] @ np.abs(far.margins[crossed]) <= AIM * allowed / distance and stray <= 0.1 * allowed:

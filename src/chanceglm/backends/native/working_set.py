@@ -48,11 +48,14 @@ class Step:
 
 
 class WorkingSet:
-    """Batch k last held the rows `held[k]`, with the multipliers `duals[k]`. `columns` is None without an l1 term."""
+    """Batch k last held the rows `held[k]`, with the multipliers `duals[k]`. `columns` is None without an l1 term.
 
-    def __init__(self, program: Program) -> None:
+    Steps on tangent planes approach a cone from outside, so they aim for an `inset` within it.
+    """
+
+    def __init__(self, program: Program, inset: float) -> None:
         self.program, self.has_l1 = program, bool(program.l1.any())
-        self.batches = Margins.of(program)
+        self.batches = [batch.narrowed(inset) for batch in Margins.of(program)]
         for rows in program.equalities:  # as two opposite inequalities
             self.batches += [Margins(rows), Margins(-rows)]
         self.held, self.duals = [NO_COLUMNS] * len(self.batches), [np.zeros(0)] * len(self.batches)

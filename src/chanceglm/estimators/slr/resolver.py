@@ -10,9 +10,8 @@ from chanceglm.backends.registry import get_backend
 from chanceglm.compiler import Compiled
 from chanceglm.language.expressions import Variable
 from chanceglm.model.solution import Solution
-from chanceglm.model.verifier import FEASIBILITY
 from chanceglm.program import Array, ConeBatch
-from chanceglm.program.optimality import optimality_gap
+from chanceglm.program.optimality import objective_size, optimality_gap
 
 TOL = 1e-6
 
@@ -45,7 +44,7 @@ class Resolver:
             return None
         values = self.compiled.values(result.x)
         objective = self.compiled.objective(values)
-        is_feasible = all((cone.slack(result.x) >= -FEASIBILITY * TOL * cone.bound.offset).all() for cone in cones)
-        allowed = TOL * abs(objective)
-        is_optimal = optimality_gap(program, result.x, result.duals, objective, allowed) <= allowed
+        is_feasible = all((cone.slack(result.x) >= 0).all() for cone in cones)
+        gap = optimality_gap(program, result.x, result.duals, objective, TOL)
+        is_optimal = gap <= TOL * objective_size(program, objective)
         return values[self.w.key] if is_feasible and is_optimal else None

@@ -1,0 +1,127 @@
+"""How much each declared row adds to the objective, which decides how finely the objective must be resolved.
+
+A row's stake is about what its loss changes by when its predictor moves by its natural unit: 1 on the scale of a link,
+or the spread of the targets for a loss of the residual.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from chanceglm.compiler.builder import Origin
+from chanceglm.compiler.magnitude import nearest_constant
+from chanceglm.language.convex import L1, Abs, Atom, Convex, Norm, SumSquares
+from chanceglm.language.expressions import Expression
+from chanceglm.language.losses import LossTerm
+from chanceglm.program import AffineMap, Array, Program, Stakes
+from chanceglm.program.affine import NOISE, sampled_rows
+
+UNEVEN = 100.0  # how many times lighter than the average some rows may be before they get a finer tolerance
+MANY_ROWS = 100  # from which an objective counts as zero only below the stake of one row
+SAMPLE_ROWS = 2000
+MOST_COLUMNS = 1000  # up to which every direction is examined, and not only every column
+RANK = 1e-10  # an eigenvalue below this share of the largest is rounding
+
+
+def objective_stakes(objective: Convex, lower: Callable[[Expression], AffineMap]) -> Stakes | None:
+    """The stakes of the terms that have targets, if any has. `lower` gives the map of an expression."""
+    found = [(factor * stakes, atom) for factor, atom in objective.atoms if (stakes := _row_stakes(atom)) is not None]
+    if not found:
+        return None
+    floor = min(_lower_quartile(stakes) * min(1.0, len(stakes) / MANY_ROWS) for stakes, _ in found)
+    losses = [(stakes, atom) for stakes, atom in found if isinstance(atom, LossTerm)]
+    total = sum(float(stakes.sum()) for stakes, _ in losses)
+    rows = sum(len(stakes) for stakes, _ in losses)
+    if all(UNEVEN * rows * stakes.min(where=stakes > 0, initial=np.inf) >= total for stakes, _ in losses):
+        return Stakes(floor, total)
+    design = AffineMap.stack([lower(_predictor(atom)) for _, atom in losses])
+    is_counted = np.concatenate([atom.weights > 0 for _, atom in losses])
+    share = _least_share(design, np.concatenate([stakes for stakes, _ in losses]), is_counted)
+    return Stakes(floor, total, min(1.0, UNEVEN * share))
+
+
+def stakes_of_costs(program: Program, origins: Sequence[Origin], user_size: int) -> Stakes:
+    """For an objective with no targets: a hundredth of what its cheapest variable costs up to the nearest constant."""
+    distance = nearest_constant(program, origins)
+    costs = (np.abs(program.linear) + program.l1) * distance + program.ridge * distance**2
+    squares = [loss.weights.mean() * distance**2 for loss in program.losses]
+    own = np.concatenate([costs[:user_size], [costs[user_size:].max(initial=0.0)], squares])
+    return Stakes(1e-2 * float(own.min(where=own > NOISE * own.max(), initial=own.max()) or 1.0), 0.0)
+
+
+def _row_stakes(atom: Atom) -> Array | None:
+    if isinstance(atom, LossTerm):
+        family = atom.family
+        if family.band is None:
+            stakes = family.stakes(atom.y) * atom.weights
+        else:
+            spread = _spread(atom.y - _predictor(atom).constant)
+            stakes = family.value(np.array([spread, -spread]), np.zeros(2)).mean() * atom.weights
+    elif isinstance(atom, SumSquares | L1 | Abs | Norm) and atom.argument.constant.any():
+        spread = _spread(atom.argument.constant)
+        weights = atom.weights if isinstance(atom, L1) else np.ones(atom.argument.size)
+        stakes = weights * (spread**2 if isinstance(atom, SumSquares) else spread)
+    else:
+        return None
+    return stakes if stakes.any() else None
+
+
+def _predictor(term: LossTerm) -> Expression:
+    """The mean of a random predictor, or the last class's of several."""
+    eta = term.argument if isinstance(term.argument, Expression) else term.argument.mean
+    return eta if eta.ndim == 1 else eta[:, -1]
+
+
+def _spread(targets: Array) -> float:
+    """A scale of the targets that neither outliers nor a distant origin can inflate. For normal ones it is the sd."""
+    sample = np.sort(targets[sampled_rows(len(targets), SAMPLE_ROWS)])
+    quartiles = (_lower_quartile(np.abs(sample - centre)) for centre in (0.0, sample[len(sample) // 2]))
+    return 3 * min((quartile for quartile in quartiles if quartile), default=float(np.abs(targets).max()))
+
+
+def _lower_quartile(values: Array) -> float:
+    """The lower quartile of the positive values, or zero if there are none."""
+    sample = values[sampled_rows(len(values), SAMPLE_ROWS)]
+    positive = sample[sample > 0] if sample.any() else values[values > 0]
+    return float(np.partition(positive, len(positive) // 4)[len(positive) // 4]) if len(positive) else 0.0
+
+
+def _least_share(design: AffineMap, stakes: Array, is_counted: Array) -> float:
+    """The least, over directions v, of the mean stake of the rows that v moves, against the mean stake of all.
+
+    Light rows matter only where they alone determine some direction. A sample can show that they do not.
+    """
+    design = design.restricted(np.flatnonzero(design.column_counts()))
+    shares = stakes / stakes.mean(where=is_counted)
+    if design.size > MOST_COLUMNS:
+        squares = design.squared()
+        means = squares.adjoint(shares) / np.maximum(squares.adjoint(1.0 * is_counted), np.finfo(float).tiny)
+        return float(means.min(where=means > 0, initial=1.0))
+    sample = sampled_rows(design.rows, max(SAMPLE_ROWS, 10 * design.size))
+    if sample.step > 1:
+        means = _directional_means(design.take(sample), shares[sample], is_counted[sample])
+        if len(means) == design.size and UNEVEN * means.min(initial=1.0) >= 1:
+            return 1.0
+    return float(_directional_means(design, shares, is_counted).min(initial=1.0))
+
+
+def _directional_means(design: AffineMap, shares: Array, is_counted: Array) -> Array:
+    """The eigenvalues of A' diag(shares) A against A'A, but for the directions that move no row with a stake."""
+
+    def gram(weights: Array) -> Array:
+        total = np.zeros((design.size, design.size))
+        design.add_gram(total, weights)
+        return total
+
+    plain = gram(1.0 * is_counted)
+    lengths = np.sqrt(np.where(plain.diagonal() > 0, plain.diagonal(), 1.0))
+    values, vectors = np.linalg.eigh(plain / np.outer(lengths, lengths))
+    is_moved = values > RANK * values.max(initial=0.0)
+    basis = vectors[:, is_moved] / np.sqrt(values[is_moved]) / lengths[:, None]
+    means = np.linalg.eigvalsh(basis.T @ gram(shares) @ basis)
+    if ((shares > 0) == is_counted).all():
+        return np.abs(means)
+    without_stake = np.linalg.eigvalsh(basis.T @ gram(1.0 * (shares > 0)) @ basis) < np.sqrt(RANK)
+    return np.abs(means[~without_stake])

@@ -1,0 +1,109 @@
+"""The calls of backends that one solve makes, and what each has shown."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from chanceglm.backends.base import Backend, Result
+from chanceglm.backends.deadline import Deadline
+from chanceglm.compiler import Compiled
+from chanceglm.model.clearance import cleared
+from chanceglm.model.verifier import FINEST, Verdict, verify
+from chanceglm.program import Array, Duals
+from chanceglm.program.optimality import predictors_agree
+
+PRICED_CLEARANCES = 20.0  # the most that the step inside aims for, in its first two rounds
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One call of a backend. `found` judges its own point, and `answer` is that point made feasible, if it can be.
+
+    `gap` is how far the answer may be from the optimum, and `multipliers` are the declared rows' that showed it.
+    """
+
+    compiled: Compiled
+    backend: Backend
+    result: Result
+    found: Verdict | None
+    answer: Verdict | None = None
+    is_wedged: bool = False
+    gap: float = np.inf
+    multipliers: Array | None = None
+
+    @property
+    def words(self) -> str:
+        """What the backend reported."""
+        result = self.result
+        return f"{result.status!r} ({result.message})" if result.message else repr(result.status)
+
+
+@dataclass(eq=False)
+class Trials:
+    """The `candidates` may give the answer. Any other call only shows where the optimum lies."""
+
+    tol: float
+    deadline: Deadline
+    candidates: list[Trial] = field(default_factory=list)
+    #: The seconds spent in the candidates' backends.
+    seconds: float = 0.0
+
+    def run(self, compiled: Compiled, backend: Backend, start: Array | None, *, is_candidate: bool = True) -> Trial:
+        """Call a backend and judge its result. A proved optimum may also confirm an earlier candidate."""
+        began = time.perf_counter()
+        result = backend.solve(compiled.program, tol=self.tol, time_limit=self.deadline.limit, start=start)
+        self.seconds += (time.perf_counter() - began) * is_candidate
+        if not isinstance(result, Result):
+            raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
+        trial = self._judged(compiled, backend, result)
+        if self.is_proved(trial):
+            self.candidates = [self._compared(earlier, trial) for earlier in self.candidates]
+        if is_candidate:
+            self.candidates.append(trial)
+        return trial
+
+    def is_proved(self, trial: Trial) -> bool:
+        return trial.answer is not None and trial.gap <= trial.answer.allowed * min(1.0, self.tol / FINEST)
+
+    def best(self) -> Trial:
+        """The first candidate that is proved optimal, or else the feasible one that is lowest, or else the first."""
+        if proved := [trial for trial in self.candidates if self.is_proved(trial)]:
+            return proved[0]
+        return min(self.candidates, key=lambda trial: np.inf if trial.answer is None else trial.answer.objective)
+
+    def _judged(self, compiled: Compiled, backend: Backend, result: Result) -> Trial:
+        found = verify(compiled, result.x, self.tol)
+        if found is None or not np.isfinite(found.objective):
+            return Trial(compiled, backend, result, found)
+        gap = found.gap(compiled, result.duals, self.tol) if backend.proves_optimality else np.inf
+        budget = (found.allowed - (gap if gap <= found.allowed else 0.0)) / 2
+        if (inside := cleared(compiled, found, self.tol, self.deadline, budget)) is None:
+            return Trial(compiled, backend, result, found)
+        answer, multipliers = inside.verdict, None
+        if gap <= found.allowed:
+            multipliers = compiled.multipliers(result.duals or Duals())
+            gap += max(0.0, answer.objective - found.objective - _price_of_rounding(answer, multipliers))
+        return Trial(compiled, backend, result, found, answer, inside.is_wedged, gap, multipliers)
+
+    def _compared(self, trial: Trial, proved: Trial) -> Trial:
+        """The trial with the gap that a proved optimum gives it, if their predictors agree too."""
+        answer, optimum = trial.answer, proved.answer
+        if answer is None or optimum is None or self.is_proved(trial):
+            return trial
+        gap = abs(answer.objective - optimum.objective) + proved.gap
+        x = answer.x if trial.compiled is proved.compiled else proved.compiled.point(answer.values)
+        if gap <= answer.allowed and not predictors_agree(proved.compiled.program, optimum.x, x, self.tol):
+            return trial
+        return replace(
+            trial, gap=min(gap, trial.gap), multipliers=proved.multipliers if gap <= answer.allowed else None
+        )
+
+
+def _price_of_rounding(answer: Verdict, multipliers: Array) -> float:
+    """What the clearances cost. No point that keeps its probabilities through rounding can avoid that."""
+    rows = answer.rows
+    kept = np.clip(rows.slacks, 0.0, PRICED_CLEARANCES * np.maximum(rows.clearances, 0.0))
+    return float(np.abs(multipliers) @ kept)
