@@ -19,9 +19,10 @@ CACHED = 1 << 16  # entries
 def semidefinite_factors(covariances: Array, variances: Array, name: str) -> Array:
     """Factors F of shape `(rows, rank, d)` with F'F = covariance, for a finite `(rows, d, d)` stack and its diagonals.
 
-    By pivoted Cholesky, on correlations so that the rank does not depend on units.
+    By pivoted Cholesky, on correlations so that neither the rank nor a refusal depends on units.
     """
-    sds = np.sqrt(np.maximum(variances, 0.0))
+    _require_variances(covariances, variances, name)
+    sds = np.sqrt(variances)
     _require_symmetric(covariances, sds, name)
     inverse = reciprocal(sds)
     correlations = covariances * inverse[:, :, None] * inverse[:, None, :]
@@ -32,13 +33,11 @@ def semidefinite_factors(covariances: Array, variances: Array, name: str) -> Arr
         largest_rank = max(largest_rank, rank)
     factors = factors[:, :largest_rank]
     unexplained = np.abs(correlations - factors.transpose(0, 2, 1) @ factors).max(axis=(1, 2))
-    # A column without variance can have no covariance, beyond the rounding of the largest variance.
-    stray = np.abs(covariances * (sds == 0)[:, :, None]).max(axis=(1, 2)) > 1e-14 * variances.max(axis=1).clip(0)
-    if (indefinite := stray | (unexplained > ROUNDING)).any():
+    if (indefinite := ~(unexplained <= ROUNDING)).any():
         row = int(np.argmax(indefinite))
         raise ValueError(
             f"{name} must be positive semi-definite, but is indefinite{_which(row, covariances)}: "
-            f"its smallest eigenvalue is {np.linalg.eigvalsh(covariances[row])[0]:.3g}"
+            f"the smallest eigenvalue of its correlations is {np.linalg.eigvalsh(correlations[row])[0]:.3g}"
         )
     return factors * sds[:, None, :]
 
@@ -75,6 +74,18 @@ def _factor_in_place(matrices: Array) -> bool:
 
 def _which(row: int, covariances: Array) -> str:
     return f" for row {row}" if len(covariances) > 1 else ""
+
+
+def _require_variances(covariances: Array, variances: Array, name: str) -> None:
+    """A column with no positive variance has no unit in which an entry could be called small, so all must be zero."""
+    stray = (variances <= 0)[:, :, None] & (covariances != 0)
+    if stray.any():
+        row, i, j = np.argwhere(stray)[0]
+        beside = "" if variances[row, i] else f" and a covariance of {covariances[row, i, j]:.3g} with column {j}"
+        raise ValueError(
+            f"{name} must be positive semi-definite, but is indefinite{_which(row, covariances)}: column {i} has a "
+            f"variance of {variances[row, i]:.3g}{beside}. If that is rounding, set its row and column to zero"
+        )
 
 
 def _require_symmetric(covariances: Array, sds: Array, name: str) -> None:
