@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property, reduce
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -172,7 +172,7 @@ class RandomOperand(Comparable):
     def __add__(self, other: Any) -> Any:
         if isinstance(other, RandomSum):
             return NotImplemented
-        if isinstance(other, RandomOperand) and len(self.shape) == len(other.shape) == 2 and self.shape[1] > 1:
+        if isinstance(other, RandomOperand) and len(self.shape) == len(other.shape) == 2:
             return RandomSum.of(self) + other
         if len(self.shape) < 2 or isinstance(other, Operand):
             return self.random() + other
@@ -224,29 +224,67 @@ class RandomView(RandomOperand):
         return f"<random rows of shape {self.shape} from {self.source!r}>"
 
 
-class RandomSum(Operand):
-    """A sum of some columns of several random rows, waiting for `@ w`."""
+class RandomSum(RandomOperand):
+    """A sum of some columns of several random rows, waiting for `@ w`. One column is also a random number per row.
+
+    Each part is random rows and the numbers of the columns that it gives. All the parts give the same shape.
+    """
 
     rank = 2
 
     def __init__(self, parts: tuple[tuple[RandomOperand, Array], ...]) -> None:
         self.parts = parts
+        rows, columns = parts[0]
+        self.shape = (rows.shape[0], len(columns))
 
     @classmethod
-    def of(cls, rows: Any) -> RandomSum:
-        if not isinstance(rows, RandomSum | RandomOperand):
-            raise TypeError("apply @ w to a sum or to columns of random rows before adding anything else")
-        return rows if isinstance(rows, RandomSum) else cls(((rows, np.arange(rows.shape[-1])),))
+    def of(cls, rows: RandomOperand) -> RandomSum:
+        return rows if isinstance(rows, RandomSum) else cls(((rows, np.arange(rows.shape[1])),))
 
-    def __add__(self, other: Any) -> RandomSum:
-        return RandomSum(self.parts + RandomSum.of(other).parts)
+    def view(self) -> NoReturn:
+        raise TypeError(f"a sum or columns of random rows, of shape {self.shape}, must first be applied to w with @")
 
-    def __mul__(self, other: Any) -> RandomSum:
+    def random(self) -> RandomExpression:
+        return self[:, 0] if self.shape[1] == 1 else self.view()
+
+    def __getitem__(self, key: Any) -> Any:
+        rows, columns = (np.broadcast_to(grid, self.shape)[key] for grid in np.indices(self.shape, sparse=True))
+        if rows.ndim < 2:
+            return reduce(add, (part[rows, own[columns]] for part, own in self.parts))
+        if rows.ndim > 2 or not rows.size or (rows != rows[:, :1]).any() or (columns != columns[0]).any():
+            raise ValueError("an index into a sum of random rows must give entries, or a block of rows and columns")
+        return RandomSum(tuple((part[rows[:, 0]], own[columns[0]]) for part, own in self.parts))
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, RandomOperand) and len(other.shape) == 2:
+            if other.shape[1] != self.shape[1]:
+                raise ValueError(f"random rows of shapes {self.shape} and {other.shape} cannot be added")
+            count = common_shape(self.shape, other.shape)[0]
+            return RandomSum(self._repeated(count).parts + RandomSum.of(other)._repeated(count).parts)
+        if not _is_one_number_per_row(other):
+            return self.random() + other
+        (rows, columns), *others = self.parts
+        return RandomSum(((rows + other, columns), *others))
+
+    def __mul__(self, other: Any) -> Any:
+        if not _is_one_number_per_row(other):
+            return self.random() * other
         return RandomSum(tuple((rows * other, columns) for rows, columns in self.parts))
 
     def __matmul__(self, other: Any) -> RandomExpression:
         weights = affine(other, "w in x @ w")
-        for _, columns in self.parts:
-            if weights.shape != columns.shape:
-                raise ValueError(f"{len(columns)} random columns do not fit w of shape {weights.shape} in x @ w")
+        if weights.shape != self.shape[1:]:
+            raise ValueError(f"{self.shape[1]} random columns do not fit w of shape {weights.shape} in x @ w")
         return reduce(add, (rows @ weights.summed_into(columns, rows.shape[-1:]) for rows, columns in self.parts))
+
+    def _repeated(self, count: int) -> RandomSum:
+        """The same with `count` rows, to which a single row broadcasts."""
+        return self if self.shape[0] == count else self[np.zeros(count, dtype=np.intp)]
+
+    def __repr__(self) -> str:
+        return f"<a sum of random rows of shape {self.shape}>"
+
+
+def _is_one_number_per_row(operand: Any) -> bool:
+    """Whether this is a constant that acts alike on every column: a number, or an `(n, 1)` column."""
+    return not isinstance(operand, Operand) and (np.ndim(operand) == 0 or np.shape(operand)[1:] == (1,))
