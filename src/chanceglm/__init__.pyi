@@ -50,6 +50,7 @@ from .language.convex import sum_squares as sum_squares
 from .language.events import between as between
 from .language.events import joint as joint
 from .language.expressions import Variable as Variable
+from .language.law_checks import check_law as check_law
 from .language.laws import Empirical as Empirical
 from .language.laws import Moments as Moments
 from .language.laws import Normal as Normal

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import uuid
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -165,7 +164,7 @@ FEW_ROWS = 8  # a sum over more rows than this is pooled into one
 def _pooled(source: RandomRows, scales: Array | None, factors: Array | None, weights: Expression) -> Projection:
     """A sum over independent rows of `source`, as one row of its own."""
     pooled = copy.copy(source)
-    pooled.key, pooled.pooled_from = uuid.uuid4().int, source.key
+    pooled.pooled_from = source.key
     pooled.shape, pooled.mean = weights.shape, np.zeros(weights.shape)
     pooled.scales, pooled.factors = scales, factors
     return Projection(pooled, np.zeros(1, dtype=np.intp), np.ones(1), weights)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import uuid
 from collections.abc import Sequence
 from typing import Any, Self
@@ -18,6 +19,12 @@ from chanceglm.language.random_expressions import RandomOperand, RandomView
 from chanceglm.language.reuse import derived, lasting
 from chanceglm.program import Array
 
+#: The risks at which a law's two tails are compared. None is round, since a discrete law's quantile jumps at those.
+PROBED_RISKS = np.geomspace(1.3e-6, 0.487, 24)
+#: How far the two tails' quantiles may differ, in standard deviations or relatively. It allows for a quantile that
+#: is found numerically, and moves a probability by about as much.
+ASYMMETRY = 1e-4
+
 
 class RandomRows(RandomOperand):
     """Independent random rows x_i, for which (x_i - mean_i)'w / sd(x_i'w) has one symmetric law whatever w is.
@@ -27,7 +34,8 @@ class RandomRows(RandomOperand):
     or `factor`, `(d, k)` or `(n, d, k)`, with cov = factor @ factor.T. A spread with the same pandas labels as `mean`
     is matched to it by name.
 
-    A subclass gives `multiplier` and `sample`.
+    A subclass gives `multiplier` and `sample`, and `check_law` tests them. A copy, shallow or deep, is a new draw that
+    is independent of the original. Pickling keeps the same draw.
     """
 
     #: A sum of independent projections has this law again. Other sums get the bound that holds for any law.
@@ -42,6 +50,8 @@ class RandomRows(RandomOperand):
     pooled_from: int | None = None
     #: The scales or factors as first found, and the variances of their entries if those were at hand.
     _variances: tuple[Array | None, Array | None] = (None, None)
+    #: Whether `require_symmetry` has passed. It waits for the first use, when a subclass has all its settings.
+    _is_symmetric = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         """A new quantile is a new law, so the shortcuts that a parent gave for its own no longer apply."""
@@ -140,7 +150,28 @@ class RandomRows(RandomOperand):
         stds = self.scales if self.scales is not None else np.linalg.norm(self.dense_factors(), axis=1)
         return np.broadcast_to(stds, (self.count, self.width))
 
+    def require_symmetry(self) -> None:
+        """Refuse a skewed law: one multiplier serves both w and -w, so it would be wrong for one of them."""
+        defaults = (RandomRows.multiplier, RandomRows.tail_multiplier)
+        if (type(self).multiplier, type(self).tail_multiplier) == defaults:
+            return  # a law of observed rows has no quantile of its own
+        with np.errstate(all="ignore"):
+            upper, lower = self.tail_multiplier(PROBED_RISKS), self.tail_multiplier(1 - PROBED_RISKS)
+            skew = (upper + lower) / np.maximum(np.abs(upper), 1.0)
+        # A bound on a set of laws need only cover the mirror image of its lower tail, where it gives one.
+        is_skewed = skew < -ASYMMETRY if self.worst_case else ~(np.abs(skew) <= ASYMMETRY)
+        if is_skewed.any():
+            k = np.flatnonzero(is_skewed)[-1]
+            raise ValueError(
+                f"{type(self).__name__} must be a symmetric law, but its multiplier is {upper[k]:.5g} at the level "
+                f"{1 - PROBED_RISKS[k]:.6g} and {lower[k]:.5g} at {PROBED_RISKS[k]:.6g}. For a skewed law use "
+                "cg.Empirical on draws of it, or cg.Moments"
+            )
+
     def view(self) -> RandomView:
+        if not self._is_symmetric:
+            self.require_symmetry()
+            self._is_symmetric = True
         return RandomView(self, self.shape, np.arange(self.count), np.ones(self.count), self.mean)
 
     @classmethod
@@ -192,6 +223,20 @@ class RandomRows(RandomOperand):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_variances"}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), key=uuid.uuid4().int)
+        return twin
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        """Within one deep copy each key has one successor, so the copies depend on each other as the originals do."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(self.__getstate__(), memo))
+        twin.key = memo.setdefault((RandomRows, self.key), uuid.uuid4().int)
+        if self.pooled_from is not None:
+            twin.pooled_from = memo.setdefault((RandomRows, self.pooled_from), uuid.uuid4().int)
+        return twin
 
     def __hash__(self) -> int:
         return id(self)
