@@ -1,12 +1,11 @@
-"""Measurement errors describe the columns of X, so a Pipeline must not change the columns and leave them behind.
+"""Bare errors describe the columns of X, so nothing around the estimator may change the columns and leave them behind.
 
-scikit-learn tells a step nothing of the steps before it, and the step's own X cannot tell either: standardised
-columns with errors to match are a correct input. So the pipelines that are being fitted are found on the call stack.
+The estimator's own X cannot tell: standardised columns with errors to match are a correct input. So the pipelines
+that are being fitted are found on the call stack. `Errors` carries its values, and needs none of this.
 """
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,40 +14,50 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
 
+from chanceglm.estimators.callers import Caller, callers
 from chanceglm.language.inputs import numbers
 from chanceglm.language.labels import covariance_in_order, in_order
 from chanceglm.program import Array
 
-REMEDY = (
-    "Use standardize=True in place of a scaler, or scale both with Pipeline(..., transform_input=['errors']) and "
-    "StandardScaler(with_mean=False), or transform X and its errors yourself before fitting"
-)
+REMEDY = "Give fit errors=cg.Errors(std, of=X) or cg.Errors(cov=cov, of=X), which follow any per-column scaler"
 
 
 def in_column_order(spread: Any, X: Any, name: str) -> Array:
-    """`errors` or `cov` as an array whose last axis is the columns of X, as the estimator received it.
+    """A bare `errors` or `cov` as an array whose last axis is the columns of X, as the estimator received it.
 
     Labels are matched to X's where they are the same. It is refused if an enclosing Pipeline has changed a column
-    that has errors, or has moved one that cannot be followed by name.
+    that has errors, or has moved one that cannot be followed by name, or if that cannot be seen.
     """
-    steps = [(pipeline, given, passed) for pipeline, given, passed in _pipelines(X) if given is not passed]
-    order = own_order = _shared_labels(spread, X, name)
+    calls = list(callers())
+    if obstacle := _obstacle(calls):
+        raise ValueError(f"{name} cannot be checked against the columns of X, because {obstacle}. {REMEDY}")
+    steps = []
+    for pipeline, finished, given, passed in _pipelines(calls, X):
+        _require_copying(pipeline.steps[:finished], name)
+        if given is not passed:
+            steps.append((pipeline, given, passed))
+    order = own_order = shared_labels(spread, X, name)
     for _, given, passed in steps:
         if not order and np.shape(given)[1:] == np.shape(passed)[1:] == np.shape(X)[1:]:
-            order = _shared_labels(spread, given, name)
+            order = shared_labels(spread, given, name)
+    values = by_label(spread, order, name)
+    for pipeline, given, passed in steps:
+        _require_same_columns(pipeline, _numeric(given), _numeric(passed), values, name, is_named=bool(own_order))
+    return values
+
+
+def by_label(spread: Any, order: list[Any], name: str) -> Array:
+    """`spread` as an array with its columns in this order of their labels, or as they stand if there is no order."""
     if isinstance(spread, dict):
         if not order:
             raise ValueError(f"{name} is a dict, so its keys must be the column names of X, not {list(spread)[:3]}")
         spread = np.transpose(np.broadcast_arrays(*(numbers(spread[key], name) for key in order)))
     elif order:
         spread = covariance_in_order(spread, tuple(order)) if name == "cov" else in_order(spread, tuple(order), name)
-    values = numbers(spread, name)
-    for pipeline, given, passed in steps:
-        _require_same_columns(pipeline, _numeric(given), _numeric(passed), values, name, is_named=bool(own_order))
-    return values
+    return numbers(spread, name)
 
 
-def _shared_labels(spread: Any, X: Any, name: str) -> list[Any]:
+def shared_labels(spread: Any, X: Any, name: str) -> list[Any]:
     """The labels of X's columns if they are also those of `spread`. Empty if it goes by position."""
     labels, columns = set(spread.keys() if hasattr(spread, "keys") else []), list(getattr(X, "columns", []))
     if labels == set(columns):
@@ -57,6 +66,31 @@ def _shared_labels(spread: Any, X: Any, name: str) -> list[Any]:
         unmatched = sorted(map(str, labels ^ set(columns)))
         raise ValueError(f"{name} must name every column of X and no other, but they differ in {unmatched}")
     return []
+
+
+def _obstacle(calls: list[Caller]) -> str | None:
+    """Why the call stack cannot show what has become of the columns, if it cannot."""
+    theirs = [call for call in calls if call.module.startswith("sklearn.")]
+    # In a worker the stack begins at scikit-learn's wrapper of the task. A search is safe, as it refits in its caller.
+    if theirs and theirs[-1].module == "sklearn.utils.parallel":
+        task = getattr(getattr(theirs[-1].owner, "function", None), "__module__", "")
+        if task.startswith("sklearn.") and not task.startswith("sklearn.model_selection."):
+            return "a meta-estimator with n_jobs hides the steps before it"
+    if any(getattr(call.variables.get("ensemble"), "bootstrap_features", False) for call in theirs):
+        return "bagging with bootstrap_features=True draws the columns anew"
+    return None
+
+
+def _require_copying(steps: list[tuple[str, Any]], name: str) -> None:
+    """A step that overwrites X leaves nothing to compare its result with. An imputer overwrites only the gaps."""
+    for label, step in steps:
+        parts = [step, *(step.get_params().values() if hasattr(step, "get_params") else ())]
+        for part in parts:
+            if getattr(part, "copy", True) is False and not type(part).__module__.startswith("sklearn.impute"):
+                raise ValueError(
+                    f"{name} cannot be checked against the columns of X, because the Pipeline's step {label!r} "
+                    f"has copy=False. {REMEDY}"
+                )
 
 
 def _require_same_columns(
@@ -72,7 +106,7 @@ def _require_same_columns(
         if moved.any():
             raise ValueError(
                 f"the Pipeline moves another column of X to position {moved.argmax()}, and leaves {name} in the old "
-                f"order. Keep the order, or label {name} and have the steps pass on a DataFrame with the same labels"
+                f"order. {REMEDY}"
             )
     if (changed := changed & _is_measured(spread, width)).any():
         raise ValueError(f"the Pipeline changes column {changed.argmax()} of X in a way that {fault}")
@@ -82,13 +116,17 @@ def _is_measured(spread: Array, width: int) -> Any:
     return np.any(spread, axis=tuple(range(spread.ndim - 1)) if spread.shape[-1:] == (width,) else None)
 
 
-def _pipelines(X: Any) -> Iterator[tuple[Pipeline, Any, Any]]:
-    """Each Pipeline in the midst of `fit`, the data that it was given, and the data that it has passed on."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code.co_name == "fit" and isinstance(owner := frame.f_locals.get("self"), Pipeline):
-            yield owner, frame.f_locals.get("X", X), frame.f_locals.get("Xt", X)
-        frame = frame.f_back
+def _pipelines(calls: list[Caller], X: Any) -> Iterator[tuple[Pipeline, int, Any, Any]]:
+    """Each Pipeline being fitted, the number of its steps that are done, its data, and what it has passed on."""
+    midway = {id(call.owner): call.variables for call in calls if call.function == "_fit"}
+    for call in calls:
+        if not (isinstance(call.owner, Pipeline) and call.function.startswith("fit")):
+            continue
+        given = call.variables.get("X", X)
+        if "Xt" in call.variables:
+            yield call.owner, len(call.owner) - 1, given, call.variables["Xt"]
+        elif (loop := midway.get(id(call.owner))) is not None:  # the estimator is inside an earlier step
+            yield call.owner, loop.get("step_idx", 0), given, loop.get("X", X)
 
 
 def _numeric(data: Any) -> Any:
