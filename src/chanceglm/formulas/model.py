@@ -81,9 +81,14 @@ class FittedModel:
     def predictions(self, data: Any, *, offset: bool = True, skip_missing: bool = False) -> pd.DataFrame:
         """For each row of `data`: `prediction`, then `probability_<class>` if there are any, then the `score`.
 
-        With `offset=False` the offset is 0, which for a log exposure gives the rate. With `skip_missing`, a row with a
-        missing value gets missing predictions and is no error.
+        The offset is read from `data`. With `offset=False` or 0 it is 0, which for a log exposure gives the rate.
+        With `skip_missing`, a row with a missing value gets missing predictions and is no error.
         """
+        if not (isinstance(offset, bool | np.bool_) or (np.ndim(offset) == 0 and offset == 0)):
+            raise TypeError(
+                "offset must be True to read the formula's offset from data, or False or 0 for rates. "
+                "For other offsets, change its columns in data"
+            )
         design = self.design
         table = self._marked(as_table(data)).for_model(design.quantities(offset=offset))
         needed = design.needs(offset=offset)
