@@ -17,6 +17,8 @@ from .estimators.constraints import Margin as Margin
 from .estimators.constraints import StableScore as StableScore
 from .estimators.glm import ChanceGLMClassifier as ChanceGLMClassifier
 from .estimators.glm import ChanceGLMRegressor as ChanceGLMRegressor
+from .estimators.measurement import Errors as Errors
+from .estimators.offsets import OffsetScorer as OffsetScorer
 from .estimators.selector import CrossEntropySelector as CrossEntropySelector
 from .estimators.slr import StochasticLogisticRegression as StochasticLogisticRegression
 from .estimators.slr import choose_on_scored_rows as choose_on_scored_rows

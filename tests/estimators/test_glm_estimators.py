@@ -137,7 +137,7 @@ def test_an_offset_is_a_weighted_rate():
     assert counts.score(X, COUNTS, offset=np.log(exposure)) == pytest.approx(
         rates.score(X, COUNTS / exposure, exposure)
     )
-    with pytest.raises(ValueError, match="score needs offset="):
+    with pytest.raises(ValueError, match="needs offset="):
         counts.score(X, COUNTS)
 
 

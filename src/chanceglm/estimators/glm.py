@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -30,6 +30,10 @@ class ChanceGLMClassifier(ClassifierMixin, ChanceGLM):
     The default is scikit-learn's logistic regression with C = 1. With `l2=0`, separated classes raise SeparationError.
     With more than two classes the logit link becomes multinomial, and other families fit each class against the rest.
     """
+
+    __metadata_request__decision_function: ClassVar = {"offset": True}
+    __metadata_request__predict_proba: ClassVar = {"offset": True}
+    __metadata_request__predict_log_proba: ClassVar = {"offset": True}
 
     def __init__(
         self,
@@ -93,7 +97,6 @@ class ChanceGLMClassifier(ClassifierMixin, ChanceGLM):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The accuracy."""
-        self._require_offset(offset)
         return accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight)
 
 
@@ -130,7 +133,7 @@ class ChanceGLMRegressor(RegressorMixin, ChanceGLM):
         return family, targets[rows], None
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """The mean response. Without `offset` it is the mean at offset 0: for a log exposure, the rate."""
+        """The mean response. After a fit with an offset it needs one; for a log exposure, `offset=0` gives the rate."""
         eta = self._predictor(X, offset)
         return self.family_.mean(eta)
 
@@ -139,7 +142,6 @@ class ChanceGLMRegressor(RegressorMixin, ChanceGLM):
 
         For Gaussian that is R^2, which is also what a family without `predictor` gets.
         """
-        self._require_offset(offset)
         family, eta, targets = self.family_, self._predictor(X, offset), numbers(column_or_1d(y), "y")
         if family.quadratic or type(family).predictor is Family.predictor:
             return r2_score(targets, family.mean(eta), sample_weight=sample_weight)

@@ -19,13 +19,14 @@ from chanceglm import families
 from chanceglm.estimators.class_boundary import require_clear_of_boundary
 from chanceglm.estimators.constraints import Margin, StableScore
 from chanceglm.estimators.glm_model import GLMModel
-from chanceglm.estimators.units import in_column_order
+from chanceglm.estimators.measurement import is_per_row, measurement_errors
+from chanceglm.estimators.offsets import require_scoring_with
 from chanceglm.estimators.validation import forget_fit, levelled, validated
 from chanceglm.families import Family
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.convex import Convex, l1, sum_squares
 from chanceglm.language.expressions import Variable
-from chanceglm.language.inputs import group_codes, matrix, numbers, require, row_weights
+from chanceglm.language.inputs import group_codes, matrix, numbers, row_weights
 from chanceglm.model.baseline import collapse_note
 from chanceglm.model.problem import Problem
 from chanceglm.model.solution import Solution
@@ -53,6 +54,7 @@ class ChanceGLM(BaseEstimator):
     # Under metadata routing these reach the estimator without set_fit_request: leaving one out changes the model.
     __metadata_request__fit: ClassVar = {"errors": True, "by": True, "offset": True}
     __metadata_request__score: ClassVar = {"offset": True}
+    __metadata_request__predict: ClassVar = {"offset": True}
 
     family: Family | str
     l1: float
@@ -68,9 +70,12 @@ class ChanceGLM(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any = None, *, errors: Any = None, by: Any = None, offset: Any = None
     ) -> Self:
         """`errors` holds measurement errors in the units of X: `(d,)` or `(n, d)` standard deviations, or `(n, d, d)`
-        covariances. `by` holds each row's group, and `offset` is added to its predictor.
+        covariances; in a Pipeline, give them as `Errors`. `by` holds each row's group. `offset` is added to its
+        predictor, and every later prediction then needs one too.
         """
         forget_fit(self)
+        if offset is not None:
+            require_scoring_with(offset)
         model = self._model(X, y, sample_weight, errors, by, offset)
         solution = self._solve(model)
         require_clear_of_boundary(solution, model)
@@ -132,13 +137,13 @@ class ChanceGLM(BaseEstimator):
         if by is not None:
             groups, codes = group_codes(by, count)
             by = groups[codes]
-        shift, spread = _offset(offset, (count, *scores)), _errors(errors, given, X.shape)
+        shift, spread = _offset(offset, (count, *scores)), measurement_errors(errors, given, X.shape)
         intercept = b if self.fit_intercept else 0.0
         model = GLMModel(family, X, targets, w, intercept, rows, classes, weights, shift, spread, by, given, count)
         if len(rows) == count:
             return model
         per_row = {name: getattr(model, name) for name in ("X", "sample_weight", "offset", "by")}
-        per_row["errors"] = spread if spread is not None and spread.ndim > 1 else None
+        per_row["errors"] = spread if spread is not None and is_per_row(spread, count) else None
         return replace(model, **{name: part[rows] for name, part in per_row.items() if part is not None})
 
     def _solve(self, model: GLMModel) -> Solution:
@@ -168,18 +173,16 @@ class ChanceGLM(BaseEstimator):
 
     def _predictor(self, X: Any, offset: Any) -> Array:
         check_is_fitted(self)
+        if self._has_offset and offset is None:
+            raise ValueError(
+                "the model was fitted with an offset, so it needs offset= to predict or to score; offset=0 gives "
+                "rates. A Pipeline's score passes it on only under metadata routing, and a search's predict never "
+                "does, so call its best_estimator_"
+            )
         X = validated(self, X, accept_sparse="csr", reset=False)
         eta = X @ self.coef_.T + self.intercept_
         eta = eta[:, 0] if eta.shape[1:] == (1,) else eta
         return eta if offset is None else eta + _offset(offset, eta.shape)
-
-    def _require_offset(self, offset: Any) -> None:
-        check_is_fitted(self)
-        if self._has_offset and offset is None:
-            raise ValueError(
-                "the model was fitted with an offset, so score needs offset= too. In a search or cross-validation, "
-                "sklearn.set_config(enable_metadata_routing=True) passes it on"
-            )
 
 
 def _loss(model: GLMModel, margins: list[Margin]) -> Convex:
@@ -245,15 +248,3 @@ def _offset(offset: Any, shape: tuple[int, ...]) -> Array | None:
     if values.shape not in ((), shape):
         raise ValueError(f"offset must have shape {shape}, but has shape {values.shape}")
     return np.broadcast_to(values, shape)
-
-
-def _errors(errors: Any, X: Any, shape: tuple[int, int]) -> Array | None:
-    if errors is None:
-        return None
-    values = in_column_order(errors, X, "errors")
-    if values.shape == (*shape, shape[1]):
-        return values
-    if values.shape not in ((), shape[1:], shape):
-        raise ValueError(f"errors must have shape {shape[1:]}, {shape} or {(*shape, shape[1])}, not {values.shape}")
-    require(values >= 0, "errors", "non-negative standard deviations", values, X)
-    return values
