@@ -1,7 +1,7 @@
 """How much each declared row adds to the objective, which decides how finely the objective must be resolved.
 
 A row's stake is about what its loss changes by when its predictor moves by its natural unit: 1 on the scale of a link,
-or the spread of the targets for a loss of the residual.
+or the size of its target for a loss of the residual.
 """
 
 from __future__ import annotations
@@ -27,11 +27,11 @@ RANK = 1e-10  # an eigenvalue below this share of the largest is rounding
 
 def objective_stakes(objective: Convex, lower: Callable[[Expression], AffineMap]) -> Stakes | None:
     """The stakes of the terms that have targets, if any has. `lower` gives the map of an expression."""
-    found = [(factor * stakes, atom) for factor, atom in objective.atoms if (stakes := _row_stakes(atom)) is not None]
-    if not found:
+    floors = [factor * floor for factor, atom in objective.atoms if (floor := _floor(atom))]
+    if not floors:
         return None
-    floor = min(_lower_quartile(stakes) * min(1.0, len(stakes) / MANY_ROWS) for stakes, _ in found)
-    losses = [(stakes, atom) for stakes, atom in found if isinstance(atom, LossTerm)]
+    floor = min(floors)
+    losses = [(factor * _row_stakes(atom), atom) for factor, atom in objective.atoms if isinstance(atom, LossTerm)]
     total = sum(float(stakes.sum()) for stakes, _ in losses)
     rows = sum(len(stakes) for stakes, _ in losses)
     if all(UNEVEN * rows * stakes.min(where=stakes > 0, initial=np.inf) >= total for stakes, _ in losses):
@@ -51,21 +51,31 @@ def stakes_of_costs(program: Program, origins: Sequence[Origin], user_size: int)
     return Stakes(1e-2 * float(own.min(where=own > NOISE * own.max(), initial=own.max()) or 1.0), 0.0)
 
 
-def _row_stakes(atom: Atom) -> Array | None:
+def _floor(atom: Atom) -> float:
+    """The stake of a light row of one term, or less if it has few rows; zero if the term has no targets."""
     if isinstance(atom, LossTerm):
-        family = atom.family
-        if family.band is None:
-            stakes = family.stakes(atom.y) * atom.weights
+        weights, sample = atom.weights, sampled_rows(len(atom.y), SAMPLE_ROWS)
+        if atom.family.band is None:
+            stake = _low_value(atom.family.stakes(atom.y[sample]), 0.25)
         else:
-            spread = _spread(atom.y - _predictor(atom).constant)
-            stakes = family.value(np.array([spread, -spread]), np.zeros(2)).mean() * atom.weights
+            spread = _spread((atom.y - _predictor(atom).constant)[sample])
+            stake = float(atom.family.value(np.array([spread, -spread]), np.zeros(2)).mean())
     elif isinstance(atom, SumSquares | L1 | Abs | Norm) and atom.argument.constant.any():
         spread = _spread(atom.argument.constant)
         weights = atom.weights if isinstance(atom, L1) else np.ones(atom.argument.size)
-        stakes = weights * (spread**2 if isinstance(atom, SumSquares) else spread)
+        stake = spread**2 if isinstance(atom, SumSquares) else spread
     else:
-        return None
-    return stakes if stakes.any() else None
+        return 0.0
+    return stake * _low_value(weights, 0.25) * min(1.0, len(weights) / MANY_ROWS)
+
+
+def _row_stakes(term: LossTerm) -> Array:
+    if term.family.band is None:
+        return term.family.stakes(term.y) * term.weights
+    # A target that is near zero by chance is no smaller in kind than the others.
+    sizes = np.abs(term.y - _predictor(term).constant)
+    sizes = np.maximum(sizes, 10 * _low_value(sizes, 0.02))
+    return term.family.value(sizes, np.zeros(len(sizes))) * term.weights
 
 
 def _predictor(term: LossTerm) -> Expression:
@@ -76,16 +86,17 @@ def _predictor(term: LossTerm) -> Expression:
 
 def _spread(targets: Array) -> float:
     """A scale of the targets that neither outliers nor a distant origin can inflate. For normal ones it is the sd."""
-    sample = np.sort(targets[sampled_rows(len(targets), SAMPLE_ROWS)])
-    quartiles = (_lower_quartile(np.abs(sample - centre)) for centre in (0.0, sample[len(sample) // 2]))
-    return 3 * min((quartile for quartile in quartiles if quartile), default=float(np.abs(targets).max()))
+    middle = np.partition(targets, len(targets) // 2)[len(targets) // 2]
+    quartiles = (_low_value(np.abs(targets - centre), 0.25) for centre in (0.0, middle))
+    return 3 * min((quartile for quartile in quartiles if quartile), default=0.0)
 
 
-def _lower_quartile(values: Array) -> float:
-    """The lower quartile of the positive values, or zero if there are none."""
+def _low_value(values: Array, share: float) -> float:
+    """About this quantile of the positive values, or zero if there are none."""
     sample = values[sampled_rows(len(values), SAMPLE_ROWS)]
     positive = sample[sample > 0] if sample.any() else values[values > 0]
-    return float(np.partition(positive, len(positive) // 4)[len(positive) // 4]) if len(positive) else 0.0
+    rank = int(share * len(positive))
+    return float(np.partition(positive, rank)[rank]) if len(positive) else 0.0
 
 
 def _least_share(design: AffineMap, stakes: Array, is_counted: Array) -> float:

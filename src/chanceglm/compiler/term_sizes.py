@@ -11,6 +11,7 @@ from functools import reduce
 import numpy as np
 
 from chanceglm.compiler.builder import Evaluator, Measure, Measures
+from chanceglm.compiler.one_sided import law_of, tail_multipliers
 from chanceglm.language.convex import L1, Abs, Atom, Convex, Norm, SumSquares
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Values
@@ -20,7 +21,7 @@ from chanceglm.program import Array
 from chanceglm.program.affine import ROUNDING, TINY
 
 #: Where the terms of a variance w'Vw cancel, rounding leaves a standard deviation of this share of theirs.
-ROOT_OF_ROUNDING = 3e-8
+ROOT_OF_ROUNDING = 1.5e-8
 
 
 def function_sizes(function: Convex, values: Values) -> Array:
@@ -68,8 +69,12 @@ def _clearances(event: Event, risks: Array, values: Values, sizes: Array) -> Arr
     # A row that binds with its mean on the bound has lost its spread, perhaps in a singular covariance's null space.
     mean = quantity.mean.evaluate(values)
     distances = np.minimum(mean - event.lower.evaluate(values), event.upper.evaluate(values) - mean)
-    phantom = ROOT_OF_ROUNDING * np.minimum(spread, sizes)
-    return np.where(distances < phantom, clearances + phantom, clearances)
+    if len(rows := np.flatnonzero(distances < ROOT_OF_ROUNDING * np.minimum(spread, sizes))):
+        multipliers = np.abs(tail_multipliers(law_of(quantity)[0], risks[rows]))
+        stds = reduce(np.hypot, (part.uncorrelated(part.inner.evaluate(values)) for part in quantity.deviations))
+        phantom = ROOT_OF_ROUNDING * np.minimum(multipliers * stds[rows], sizes[rows])
+        clearances[rows] += phantom * (distances[rows] < phantom)
+    return clearances
 
 
 def _gross_std(quantity: RandomExpression, values: Values) -> Array:

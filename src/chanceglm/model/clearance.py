@@ -8,13 +8,14 @@ nearby. It is found in units of the miss itself and so, as in iterative refineme
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
 from chanceglm.backends.deadline import Deadline
 from chanceglm.compiler import Compiled
 from chanceglm.model.routing import for_small_step
-from chanceglm.model.verifier import FINEST, Verdict, verify
+from chanceglm.model.verifier import FINEST, Verdict, verify, verify_values
 from chanceglm.program import AffineMap, Array, ConeBatch, NonconvexRows, Program, Spread
 from chanceglm.program.affine import ROUNDING, TINY
 from chanceglm.program.optimality import point_size
@@ -75,20 +76,17 @@ def _moved_inside(
         step = None if is_elastic else nearby.shortest_step(deadline, is_elastic=False)
         if step is None and is_last_resort:
             is_elastic, step = True, nearby.shortest_step(deadline, is_elastic=True)
-        if step is None or (moved := verify(compiled, verdict.x + step, tol)) is None:
+        if step is None or not np.isfinite(step).all():
             break
-        verdict, best = moved, min(moved, best, key=_doubts)
+        changes = compiled.direction(step)
+        values = {key: value + changes[key] for key, value in verdict.values.items()}
+        verdict = verify_values(compiled, verdict.x + step, values, tol)
+        best = min(verdict, best, key=attrgetter("faults"))
         if is_elastic and best.is_feasible and not best.violation:
             break
     if best.is_clear or (best.is_feasible and is_last_resort):
         return Cleared(best, is_wedged=not best.is_clear)
     return None
-
-
-def _doubts(verdict: Verdict) -> tuple[bool, int, int]:
-    """Points rank by how many rows they break, and then by how many they only tie with."""
-    in_doubt = verdict.in_doubt
-    return not verdict.is_feasible, int((verdict.rows.slacks[in_doubt] < 0).sum()), int(in_doubt.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,23 +118,26 @@ class Neighbourhood:
 
     def __init__(self, compiled: Compiled, verdict: Verdict, clearances: float) -> None:
         self.program, self.x = compiled.program, verdict.x
-        batches = self._batches(compiled, clearances * np.maximum(verdict.rows.clearances, 0.0))
-        distances = [batch.distances() for batch in batches]
         self.noise = ROUNDING * max(1.0, float(np.abs(self.x).max())) * clearances
+        batches = self._batches(compiled, verdict, clearances)
+        distances = [batch.distances() for batch in batches]
         self.miss = max([self.noise, *(-float(own.min()) for own in distances)])
         #: Whether the point is as near to its bounds as floating point allows, and no probability is in doubt.
         self.is_rounding = self.miss == self.noise and not (verdict.rows.clearances[verdict.in_doubt] > 0).any()
         near = [np.flatnonzero(own < REACH * self.miss) for own in distances]
         self.batches = [batch.take(rows) for batch, rows in zip(batches, near, strict=True) if len(rows)]
 
-    def _batches(self, compiled: Compiled, clearances: Array) -> list[Batch]:
+    def _batches(self, compiled: Compiled, verdict: Verdict, clearances: float) -> list[Batch]:
         """All but the rows that define the objective, which the verifier recomputes from the coefficients."""
         program, x, batches = self.program, self.x, []
         for (bound, spread), origin in zip(program.batches(), compiled.origins, strict=True):
             if not origin.of_objective:
-                wanted = origin.gain * clearances[origin.slots]
+                wanted = origin.gain * clearances * np.maximum(verdict.rows.clearances[origin.slots], 0.0)
                 slacks = bound(x) if spread is None else bound(x) - spread.norms(x)
                 is_equality = any(bound is rows for rows in program.equalities)
+                if not is_equality:  # where the two differ only by rounding, it is the declared slack that must be met
+                    declared = origin.gain * np.where(origin.gain > 0, verdict.rows.slacks[origin.slots], 0.0)
+                    slacks = np.where((origin.gain > 0) & (np.abs(declared - slacks) < self.noise), declared, slacks)
                 batches.append(Batch(bound, spread, slacks, wanted, is_equality))
         for rows in program.nonconvex:
             tangent = _secant_plane(rows, x)
@@ -181,9 +182,16 @@ class Neighbourhood:
                 first = own[-1] + 1
             if is_flat.any():
                 (equalities if batch.is_equality else inequalities).append(bound.take(np.flatnonzero(is_flat)))
-            if spread is not None and not is_flat.all():
-                wide = ConeBatch(bound, spread.remapped(lambda inner: inner.widened(width)))
-                cones.append(wide.take(np.flatnonzero(~is_flat)))
+            if spread is None or is_flat.all():
+                continue
+            pointed = ConeBatch(bound, spread.remapped(lambda inner: inner.widened(width))).take(
+                np.flatnonzero(~is_flat)
+            )
+            if is_elastic:  # where cones meet only in their apexes, no solver finds that point but by these rows
+                inequalities.append(pointed.bound)
+                equalities.append(_vanishing(pointed.spread))
+            else:
+                cones.append(pointed)
         if width > size:
             shares = AffineMap.picking(width, np.arange(size, width))
             inequalities += shares, (-shares).with_offset(np.ones(shares.rows))
@@ -207,6 +215,12 @@ class Neighbourhood:
         bound = bound + spread.tangents(x, -norms * is_flat)
         zoomed = spread.remapped(lambda inner: inner.with_offset(inner(x) / self.miss))
         return bound.with_offset(slacks + np.where(is_flat, 0.0, norms / self.miss)), zoomed, is_flat
+
+
+def _vanishing(spread: Spread) -> AffineMap:
+    """Rows that are all zero exactly where every vector of the spread is."""
+    rows, weights = spread.gram_rows(np.ones(spread.rows))
+    return rows.take(np.flatnonzero(weights * rows.row_squares()))
 
 
 def _secant_plane(rows: NonconvexRows, x: Array) -> AffineMap:

@@ -6,6 +6,7 @@ Slacks, and the units that they are measured in, come from the declared rows at 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -48,6 +49,12 @@ class Verdict:
     def violation(self) -> float:
         return max(0.0, -float(self.rows.slacks.min()))
 
+    @property
+    def faults(self) -> tuple[bool, int, int]:
+        """The key by which nearby points rank: being infeasible, then the rows broken, then the rows in doubt."""
+        in_doubt = self.in_doubt
+        return not self.is_feasible, int((self.rows.slacks[in_doubt] < 0).sum()), int(in_doubt.sum())
+
     def gap(self, compiled: Compiled, duals: Duals | None, tol: float) -> float:
         """How far the objective can be from the optimum, given these multipliers."""
         program = compiled.program
@@ -59,25 +66,28 @@ class Verdict:
 
 
 def verify(compiled: Compiled, x: Array | None, tol: float) -> Verdict | None:
-    """Judge a point of the program, or give None if x is no finite point of it.
-
-    If some rows are in doubt, the entries that are zero but for rounding are tried at zero: `w >= 0` has no other term
-    to measure -1e-17 against.
-    """
+    """Judge a point of the program, or give None if x is no finite point of it."""
     if x is None:
         return None
     x = np.asarray(x, dtype=float)
     if x.shape != (compiled.program.size,) or not np.isfinite(x).all():
         return None
-    verdict = _judge(compiled, x, compiled.values(x), tol)
+    return verify_values(compiled, x, compiled.values(x), tol)
+
+
+def verify_values(compiled: Compiled, x: Array, values: dict[int, Array], tol: float) -> Verdict:
+    """Judge the variables' values, which the program's point x stands for to within rounding.
+
+    If some rows are in doubt, the entries that are zero but for rounding are tried at zero: `w >= 0` has no other term
+    to measure -1e-17 against.
+    """
+    verdict = _judge(compiled, x, values, tol)
     if verdict.is_clear:
         return verdict
     magnitudes, values = compiled.magnitudes(x), verdict.values
     zeroed = {key: value * (np.abs(value) > NOISE * magnitudes[key]) + 0.0 for key, value in values.items()}
     if any((zeroed[variable.key] != values[variable.key]).any() for variable in compiled.variables):
-        other = _judge(compiled, x, zeroed, tol)
-        if (other.is_feasible, -other.in_doubt.sum()) > (verdict.is_feasible, -verdict.in_doubt.sum()):
-            return other
+        return min(verdict, _judge(compiled, x, zeroed, tol), key=attrgetter("faults"))
     return verdict
 
 
