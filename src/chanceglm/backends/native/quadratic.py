@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 from scipy.linalg.lapack import dposv, dpotrf, dtrtrs
-from scipy.optimize import nnls
 
+from chanceglm.backends.nnls import nonnegative_least_squares
+from chanceglm.errors import SolveError
 from chanceglm.program import Array
 
 
@@ -65,8 +66,8 @@ def solve_quadratic(factor: Array, gradient: Array, rows: Array, slacks: Array) 
             target = np.zeros(len(system))
             target[-1] = 1.0
             try:
-                weights, residual = nnls(system, target, maxiter=10 * len(slacks) + 50)
-            except (RuntimeError, ValueError):
+                weights, residual = nonnegative_least_squares(system, target)
+            except SolveError:
                 return None
             if residual < 1e-6:
                 return None
