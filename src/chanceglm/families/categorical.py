@@ -11,6 +11,7 @@ from chanceglm.families.base import Family
 from chanceglm.families.links import LINKS
 from chanceglm.families.validation import require_targets, require_unit_dispersion
 from chanceglm.program import Array
+from chanceglm.program.limits import require_memory
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ class Multinomial(Family):
         return np.log(np.exp(shifted, out=shifted).sum(axis=0)) - observed
 
     def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        require_memory(16.0 * eta.size * eta.shape[1], f"the curvature of {eta.shape[1]} classes in {len(y):,} rows")
         shares = self.mean(eta).T
         second = shares[:, None] * -shares
         classes = np.arange(len(shares))

@@ -160,6 +160,7 @@ class Expression(Operand):
         shape, left = left.shape[:-1] + self.shape[1:], left if left.ndim == 2 else left.reshape(1, -1)
         if self.ndim == 1:
             return self.mixed(left, shape)
+        require_memory(32.0 * math.prod(shape), f"a matrix product of shape {shape}")
         if isinstance(self, Variable):
             return Expression(shape, ((self, Product(left, self.positions())),), np.zeros(math.prod(shape)))
         return self.mixed(sp.kron(sp.csr_array(left), sp.eye_array(self.shape[1]), format="csr"), shape)

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from chanceglm.program import Array
+from chanceglm.program.limits import require_memory
 
 
 def place(position: tuple[int, ...], data: Any = None) -> str:
@@ -44,6 +45,7 @@ def floats(data: Any, name: str, *, copy: bool | None) -> Array:
     if type(data) is float or (type(data) is np.ndarray and data.dtype.kind == "f"):
         return np.array(data, dtype=float, order="C", copy=copy)
     if sp.issparse(data):
+        require_memory(16.0 * math.prod(data.shape), f"the dense form of {name}, of shape {data.shape},")
         data = data.toarray()
     if hasattr(data, "npartitions"):
         raise TypeError(f"{name} needs its rows in memory, but is a Dask collection; call .compute() on it")

@@ -17,10 +17,15 @@ from chanceglm.language.losses import LossTerm
 from chanceglm.model.baseline import solve_quietly
 from chanceglm.model.problem import Problem
 from chanceglm.program import Array
+from chanceglm.program.limits import require_memory
+
+GENERATOR_BYTES = 1000  # each refit has a random generator of its own
 
 
 def refits(problem: Problem, samples: int, seed: Any, n_jobs: int | None, frequency_weights: bool) -> Array:
     """A row of all the variables' entries for each refit that succeeded. The result does not depend on `n_jobs`."""
+    size = sum(variable.size for variable in problem.variables)
+    require_memory(samples * (24.0 * size + GENERATOR_BYTES), f"samples={samples} refits of {size} coefficients")
     generators, jobs = np.random.default_rng(seed).spawn(samples), min(effective_n_jobs(n_jobs), samples)
     shares = np.array_split(np.array(generators, dtype=object), jobs)
     batches = Parallel(jobs)(delayed(_refit_each)(problem, list(share), frequency_weights) for share in shares)

@@ -15,12 +15,13 @@ from chanceglm.model.bootstrap import refits
 from chanceglm.model.solution import Solution
 from chanceglm.model.wald import wald_errors
 from chanceglm.program import Array
+from chanceglm.program.limits import TooLargeError
 
 METHODS = ("auto", "wald", "bootstrap")
 
 
 class NoWaldErrors(ValueError):
-    """Wald standard errors would be wrong for this solution; `reason` says why."""
+    """Wald standard errors would be wrong for this solution, or too large to compute; `reason` says why."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
@@ -78,7 +79,10 @@ def _wald(
     solution: Solution, dispersion: float | None, frequency_weights: bool, baseline: Baseline | None
 ) -> pd.Series:
     _require_plain_fit(solution, baseline)
-    found = wald_errors(solution, dispersion, frequency_weights)
+    try:
+        found = wald_errors(solution, dispersion, frequency_weights)
+    except TooLargeError as error:
+        raise NoWaldErrors(str(error)) from None
     if found is None:
         raise NoWaldErrors("a loss has no curvature, or too few rows, to estimate them from")
     by_key, dispersions = found

@@ -16,6 +16,9 @@ from chanceglm.model.baseline import equalities, loss_terms, mean_predictor, pre
 from chanceglm.model.solution import Solution
 from chanceglm.program import AffineMap, Array, Loss
 from chanceglm.program.affine import row_chunks
+from chanceglm.program.limits import require_memory
+
+SQUARE_BYTES = 48  # for each entry of the covariance: its eigendecomposition holds six such matrices at once
 
 
 def wald_errors(
@@ -33,7 +36,10 @@ def wald_errors(
         columns = [eta] if eta.ndim == 1 else [eta[:, k] for k in range(eta.shape[1])]
         loss = Loss(term.family, term.y, term.weights, tuple(map(lowering.map, columns)))
         losses.append(loss if term.weights.all() else loss.take(np.flatnonzero(term.weights)))
-    tied = np.vstack([np.zeros((0, lowering.size)), *(lowering.map(tie.slack).to_dense() for tie in ties)])
+    size = lowering.size
+    entries = size * (size + sum(tie.slack.size for tie in ties))
+    require_memory(SQUARE_BYTES * entries, f"the covariance of {size} coefficients")
+    tied = np.vstack([np.zeros((0, size)), *(lowering.map(tie.slack).to_dense() for tie in ties)])
 
     def informations(ranks: Sequence[float]) -> list[Information | None]:
         found = []

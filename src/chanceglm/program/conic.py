@@ -12,10 +12,13 @@ from chanceglm.errors import UnsupportedError
 from chanceglm.program.affine import AffineMap, Array
 from chanceglm.program.balls import are_balls
 from chanceglm.program.cones import ConeBatch, DiagonalSpread, reciprocal
+from chanceglm.program.limits import require_memory
 from chanceglm.program.losses import Loss
 
 if TYPE_CHECKING:
     from chanceglm.program.program import Program
+
+BYTES_PER_ENTRY, BYTES_PER_ROW = 100, 500  # about what cvxpy takes to compile a matrix, and a cone for each row
 
 
 def conic_problem(program: Program, x: Any, unit: float = 1.0, *, first_order: bool = False) -> cp.Problem:
@@ -26,6 +29,8 @@ def conic_problem(program: Program, x: Any, unit: float = 1.0, *, first_order: b
     """
     if program.nonconvex:
         raise UnsupportedError(f"Non-convex constraints have no conic form. {program.nonconvex[0].reason}")
+    size = sum(BYTES_PER_ENTRY * rows.stored_entries + BYTES_PER_ROW * rows.rows for rows in program.maps())
+    require_memory(size, f"the conic form of a program in {program.size} variables")
     # cvxpy numbers variables as they appear. With x last, the solvers find a better elimination order for l1 terms.
     terms = [*(_loss(loss, x, unit, first_order) for loss in program.losses), *_penalties(program, x, unit)]
     objective = sum(terms) + (program.linear / unit) @ x + program.constant / unit
