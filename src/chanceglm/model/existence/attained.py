@@ -6,12 +6,14 @@ lowers one for ever. Cheap proofs that there is none come first, then row genera
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from chanceglm.backends.deadline import NEVER, Deadline
 from chanceglm.compiler.compiled import Compiled
-from chanceglm.errors import SeparationError, SolveError
+from chanceglm.errors import SeparationError, SolveError, TimeLimitError
 from chanceglm.language.convex import Convex
 from chanceglm.model.existence import proofs, report
 from chanceglm.model.existence.counting import CountedCone, partition_rows
@@ -24,33 +26,48 @@ from chanceglm.model.existence.relaxation import Relaxation, constraint_rows, ha
 from chanceglm.model.existence.rows import Rows, loss_rows
 from chanceglm.model.existence.signs import movable
 from chanceglm.program import Array, Loss, Program
+from chanceglm.program.limits import TooLargeError
 from chanceglm.program.memo import FORGETFUL, Memo
 
 MANY = 40  # free variables, beyond which it pays to drop those that are plainly bounded
 TAIL = 1.1 ** np.arange(-24, 146)  # distances from 0.1 to a million
+UNDECIDED = "Whether a finite optimum exists is undecided"
 
 
 def require_attained(
-    compiled: Compiled, x: Array | None, objective: Convex | None = None, memo: Memo = FORGETFUL
+    compiled: Compiled,
+    x: Array | None,
+    objective: Convex | None = None,
+    memo: Memo = FORGETFUL,
+    deadline: Deadline = NEVER,
 ) -> str | None:
     """Raise SeparationError if no finite optimum exists. Returns None if one does, or why that is undecided.
 
     `x` is any point of the program, or None. A good one makes the test quicker, and shows where a linear term
     cancels the slope of a loss. With the declared `objective`, the error's rows are numbered as the user's are.
+    The question is undecided if the `deadline` comes first or memory is short, and the `memo` keeps neither outcome.
     """
+    try:
+        return _decide(compiled, x, objective, memo, deadline)
+    except (TimeLimitError, TooLargeError) as error:
+        return f"{UNDECIDED}: {error}."
+
+
+def _decide(
+    compiled: Compiled, x: Array | None, objective: Convex | None, memo: Memo, deadline: Deadline
+) -> str | None:
+    examine = partial(_examine, compiled, deadline=deadline)
     program = compiled.program
     if not program.linear.any():
-        return memo.recall(
-            "existence", lambda: _recession_data(program), lambda: _examine(compiled, program, x, objective)
-        )
+        return memo.recall("existence", lambda: _recession_data(program), lambda: examine(program, x, objective))
     if objective is not None and not can_cancel(objective):
-        return _examine(compiled, program, x, objective)
+        return examine(program, x, objective)
     program = one_sided_l1(program)
     if x is None:
-        return _examine(compiled, program, None, objective)
+        return examine(program, None, objective)
     x = np.pad(x, (0, program.size - len(x)))
-    doubt, rearranged = _examine(compiled, program, x, objective), tilted(program, x)
-    return doubt if rearranged is None else _examine(compiled, rearranged, x, None) or doubt
+    doubt, rearranged = examine(program, x, objective), tilted(program, x)
+    return doubt if rearranged is None else examine(rearranged, x, None) or doubt
 
 
 def _recession_data(program: Program) -> list[Any]:
@@ -66,7 +83,9 @@ def _recession_data(program: Program) -> list[Any]:
     return data
 
 
-def _examine(compiled: Compiled, program: Program, x: Array | None, objective: Convex | None) -> str | None:
+def _examine(
+    compiled: Compiled, program: Program, x: Array | None, objective: Convex | None, deadline: Deadline
+) -> str | None:
     free = program.unpenalised()
     is_wide = np.count_nonzero(free) - sum(loss.rows for loss in program.losses if loss.predictors[0].picked()) > MANY
     live = np.flatnonzero(movable(program, free) if is_wide else free)
@@ -74,9 +93,11 @@ def _examine(compiled: Compiled, program: Program, x: Array | None, objective: C
     if is_piecewise and not any(is_bent(cone, live) for cone in program.cones):
         return None  # a convex function of quadratic pieces attains its infimum on a polyhedron
     try:
-        directions = recession_directions(program, live, x, rounding_noise(compiled))
+        directions = recession_directions(program, live, x, rounding_noise(compiled), deadline)
+    except TimeLimitError:
+        raise
     except SolveError as error:
-        return f"Whether a finite optimum exists is undecided: {error}."
+        return f"{UNDECIDED}: {error}."
     if directions is None:
         return None
     losses, _, bounds = strict_parts(program, directions)
@@ -86,15 +107,14 @@ def _examine(compiled: Compiled, program: Program, x: Array | None, objective: C
         if all((enters(cone, strict, v) == strict).all() for cone, strict in zip(program.cones, bounds, strict=True)):
             return None
         return (
-            "Whether a finite optimum exists is undecided: the variables can grow along the boundary of a cone "
+            f"{UNDECIDED}: the variables can grow along the boundary of a cone "
             "without raising the objective, which may then fall for ever. A penalty or a bound on them settles it."
         )
     if program.nonconvex:
-        return "Whether a finite optimum exists is undecided: only a non-convex constraint could keep it finite."
+        return f"{UNDECIDED}: only a non-convex constraint could keep it finite."
     names = [name for variable in compiled.variables for name in variable.entry_names()]
-    result = Divergence(
-        program, live, directions, readout(compiled, program.size), names, *declared_rows(program, objective)
-    )
+    coefficients = readout(compiled, program.size, deadline)
+    result = Divergence(program, live, directions, coefficients, names, *declared_rows(program, objective))
     raise SeparationError(
         f"{result.summary()} Diverging: {report.listed(result.diverging)}. Penalise or bound them, or print this "
         "error's `.result` for the rows and signs; `.result.limiting_fit` estimates the other coefficients.",
@@ -103,33 +123,36 @@ def _examine(compiled: Compiled, program: Program, x: Array | None, objective: C
     )
 
 
-def recession_directions(program: Program, live: Array, x: Array | None, noise: float) -> Directions | None:
+def recession_directions(
+    program: Program, live: Array, x: Array | None, noise: float, deadline: Deadline
+) -> Directions | None:
     """The directions in the live variables along which nothing gets worse, or None if an optimum is proved to exist."""
     if not len(live):
         return None
     parts = [loss_rows(loss) for loss in program.losses]
     if not any(sides.any() for _, sides in parts):
         return None
+    deadline.require()
     constrained = bool(program.inequalities or program.equalities or program.cones or program.linear.any())
     if not (constrained and any(map(has_own_variables, program.losses))):
         # The losses alone: constraints can only remove directions.
         held = _held_by_losses(program, live) if constrained else live
-        if proofs.overlap_is_plain(program.losses, parts, held, x, noise):
+        if proofs.overlap_is_plain(program.losses, parts, held, x, noise, deadline):
             return None
         rows = Rows.of(parts, noise).restricted(held)
         if not rows.is_too_large:
-            partition = partition_rows(rows, fit=None if x is None else x[held])
+            partition = partition_rows(rows, fit=None if x is None else x[held], deadline=deadline)
             if not partition.strict.any():
                 return None
             if not constrained:
-                return Polyhedron(rows, partition)
+                return Polyhedron(rows, partition, deadline)
 
-    attained, polyhedron = Relaxation(program, live).solve(x, noise)
+    attained, polyhedron = Relaxation(program, live).solve(x, noise, deadline)
     if attained or polyhedron is not None:
         return polyhedron
     rows = Rows.of([*parts, *constraint_rows(program)]).restricted(live)
     bent = (cone.remapped(lambda part: part.restricted(live)) for cone in program.cones if is_bent(cone, live))
-    return CountedCone(rows, tuple(bent))
+    return CountedCone(rows, tuple(bent), deadline)
 
 
 def _held_by_losses(program: Program, live: Array) -> Array:

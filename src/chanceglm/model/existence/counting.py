@@ -5,16 +5,17 @@ It takes what row generation does not: second-order cones, variables of single r
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from chanceglm.backends.base import Backend
+from chanceglm.backends.deadline import NEVER, Deadline
 from chanceglm.backends.registry import get_backend
-from chanceglm.errors import SolveError
+from chanceglm.errors import SolveError, TimeLimitError
 from chanceglm.model.existence.partition import Partition, find_partition
 from chanceglm.model.existence.rows import Block, Rows
 from chanceglm.model.existence.steps import Proposer, cone_weights
@@ -47,11 +48,14 @@ def cone_program(rows: Rows, cones: tuple[ConeBatch, ...] = ()) -> Program:
     )
 
 
-def solved(program: Program, backends: Sequence[str | Backend], tol: float = 1e-7) -> Array:
+def solved(program: Program, backends: Sequence[str | Backend], tol: float = 1e-7, deadline: Deadline = NEVER) -> Array:
     """A minimiser from the first backend that finds one. These programs have no interior, which tries any solver."""
     failures = []
     for backend in map(get_backend, backends):
-        result = backend.solve(program, tol=tol, time_limit=None, start=None)
+        deadline.require()
+        result = backend.solve(program, tol=tol, time_limit=deadline.limit, start=None)
+        if result.status == "time_limit" and deadline.limit is not None:
+            raise TimeLimitError("the time limit passed")
         if result.x is None or result.status != "optimal":
             failures.append(f"{backend.name!r} reported {result.status!r} ({result.message})")
         elif min((slack.min(initial=0.0) for slack in program.slacks(result.x)), default=0.0) < -VIOLATION:
@@ -61,7 +65,18 @@ def solved(program: Program, backends: Sequence[str | Backend], tol: float = 1e-
     raise SolveError(f"a program of the test for separation was not solved: {'; '.join(failures)}")
 
 
-def count_strict(cone: Program, backends: Sequence[str | Backend]) -> tuple[Array, Array]:
+@contextmanager
+def _unless_unsolved() -> Iterator[None]:
+    """Leave the block if a program in it is not solved. Running out of time still ends the whole test."""
+    try:
+        yield
+    except TimeLimitError:
+        raise
+    except SolveError:
+        pass
+
+
+def count_strict(cone: Program, backends: Sequence[str | Backend], deadline: Deadline = NEVER) -> tuple[Array, Array]:
     """A direction of the cone, and the mask of the inequalities on which it is at least 1."""
     count = sum(rows.rows for rows in cone.inequalities)
     wide = cone.widened(count)
@@ -71,7 +86,9 @@ def count_strict(cone: Program, backends: Sequence[str | Backend]) -> tuple[Arra
         capped.append(rows + debit.take(slice(first, first + rows.rows)))
         first += rows.rows
     inequalities = (*capped, credit, debit.with_offset(np.ones(count)))
-    x = solved(replace(wide, linear=debit.adjoint(np.ones(count)), inequalities=inequalities), backends)
+    x = solved(
+        replace(wide, linear=debit.adjoint(np.ones(count)), inequalities=inequalities), backends, deadline=deadline
+    )
     return x[: cone.size], x[cone.size :] > 0.5
 
 
@@ -96,14 +113,18 @@ class BackendProposer:
 
 
 class CountedCone:
-    """The directions of any convex cone, found by a backend. One solve gives the rows; each sign takes another."""
+    """The directions of any convex cone, found by a backend. One solve gives the rows; each sign takes another.
 
-    def __init__(self, rows: Rows, cones: tuple[ConeBatch, ...]) -> None:
+    The `deadline` holds for the rows and for `moves`, but not for the signs, which the user asks for later.
+    """
+
+    def __init__(self, rows: Rows, cones: tuple[ConeBatch, ...], deadline: Deadline) -> None:
         self.rows, self.program = rows, cone_program(rows, cones)
         self.backends = CONIC if cones else LINEAR
+        self.deadline = deadline
         self.kept = np.arange(rows.size)
         self.strict = rows.sides != 0
-        self.direction, self.strict[rows.sides != 0] = count_strict(self.program, self.backends)
+        self.direction, self.strict[rows.sides != 0] = count_strict(self.program, self.backends, deadline)
 
     def moves(self, functionals: sp.csr_array) -> Array:
         """One direction may leave a coefficient at 0 by symmetry, so a second is drawn from a box around it."""
@@ -114,9 +135,9 @@ class CountedCone:
         cost[columns] = np.random.default_rng(0).uniform(0.5, 1.0, len(columns))
         moved = np.abs(functionals @ centre) > NEGLIGIBLE
         if not moved[np.diff(functionals.indptr) > 0].all():
-            with suppress(SolveError):  # the verdict and the first direction stand without it
-                probe = replace(self.program, linear=cost, inequalities=(*self.program.inequalities, *box))
-                moved |= np.abs(functionals @ solved(probe, self.backends)) > 100 * NEGLIGIBLE
+            probe = replace(self.program, linear=cost, inequalities=(*self.program.inequalities, *box))
+            with _unless_unsolved():  # the verdict and the first direction stand without it
+                moved |= np.abs(functionals @ solved(probe, self.backends, deadline=self.deadline)) > 100 * NEGLIGIBLE
         return moved
 
     def reaches(self, functional: Array) -> bool:
@@ -125,12 +146,14 @@ class CountedCone:
         return bool(functional @ solved(program, self.backends) > 0.5)
 
 
-def partition_rows(rows: Rows, propose: Proposer | None = None, fit: Array | None = None) -> Partition:
+def partition_rows(
+    rows: Rows, propose: Proposer | None = None, fit: Array | None = None, deadline: Deadline = NEVER
+) -> Partition:
     """By row generation, whose algebra is dense, unless the rows are sparse and wide enough for HiGHS to be quicker."""
     if propose is None and rows.is_sparse and min(rows.count, rows.size) > SPARSE_FROM:
-        with suppress(SolveError):
-            counted = CountedCone(rows, ())
+        with _unless_unsolved():
+            counted = CountedCone(rows, (), deadline)
             margins, allowed = rows.margins(counted.direction), rows.tolerance * np.linalg.norm(counted.direction)
             if (margins[counted.strict] > allowed).all() and (np.abs(margins[~counted.strict]) <= allowed).all():
                 return Partition(counted.strict, counted.direction)
-    return find_partition(rows, propose, fit)
+    return find_partition(rows, propose, fit, deadline)

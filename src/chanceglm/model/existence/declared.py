@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
+from chanceglm.backends.deadline import Deadline
 from chanceglm.compiler.compiled import Compiled
 from chanceglm.language.convex import Convex
 from chanceglm.language.losses import LossTerm
@@ -18,7 +19,7 @@ def rounding_noise(compiled: Compiled) -> float:
     return EPS * (1.0 + sum(float(np.linalg.norm(block.matrix / scale[block.pivots, None])) for block in blocks))
 
 
-def readout(compiled: Compiled, size: int) -> AffineMap:
+def readout(compiled: Compiled, size: int, deadline: Deadline) -> AffineMap:
     """The entries of the user's variables, in order, as a map of `size` variables of which the program's are first."""
 
     def flat(values: dict[int, Array]) -> Array:
@@ -27,6 +28,7 @@ def readout(compiled: Compiled, size: int) -> AffineMap:
     unit = np.zeros(compiled.program.size)
     offset, entries, positions = flat(compiled.values(unit)), [], []
     for j in range(min(len(unit), len(offset))):  # auxiliary variables come after the user's
+        deadline.require()
         unit[j] = 1.0
         column = flat(compiled.direction(unit))
         unit[j] = 0.0

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.linalg as la
 import scipy.sparse as sp
 
+from chanceglm.backends.deadline import NEVER, Deadline, factorisation_cost
 from chanceglm.errors import SolveError
 from chanceglm.model.existence.partition import Partition, choose_failing
 from chanceglm.model.existence.rows import Rows, row_lengths
@@ -39,18 +40,22 @@ class Directions(Protocol):
 
 
 class Polyhedron:
-    """The directions of a polyhedral cone whose rows have been partitioned."""
+    """The directions of a polyhedral cone whose rows have been partitioned.
 
-    def __init__(self, rows: Rows, partition: Partition) -> None:
+    The `deadline` holds for `kept`, `direction` and `moves`, but not for the signs, which the user asks for later.
+    """
+
+    def __init__(self, rows: Rows, partition: Partition, deadline: Deadline = NEVER) -> None:
         self.rows, self.strict, self._found = rows, partition.strict, partition.direction
+        self._deadline = deadline
 
     @cached_property
     def _spanning(self) -> Array:
-        return spanning_rows(self.rows)
+        return spanning_rows(self.rows, self._deadline)
 
     @cached_property
     def kept(self) -> Array:
-        return independent_columns(self._spanning, self.rows.tolerance)
+        return independent_columns(self._spanning, self.rows.tolerance, self._deadline)
 
     @cached_property
     def _narrow(self) -> Rows:
@@ -58,7 +63,7 @@ class Polyhedron:
 
     @cached_property
     def _ties(self) -> Ties:
-        return Ties(self._narrow).add_all(~self.strict)
+        return Ties(self._narrow, self._deadline).add_all(~self.strict)
 
     @cached_property
     def direction(self) -> Array:
@@ -66,6 +71,7 @@ class Polyhedron:
         if self.strict.any():
             narrow = self._found
             if len(self.kept) < len(v):
+                self._deadline.require(factorisation_cost(len(self._spanning), len(self.kept), is_blocked=False))
                 narrow = la.lstsq(self._spanning[:, self.kept], self._spanning @ narrow, lapack_driver="gelsy")[0]
             v[self.kept] = self._ties.lift(self._ties.project(narrow))
             margins, allowed = self.rows.margins(v), 1e3 * self._ties.tolerance * np.linalg.norm(v)
@@ -114,22 +120,24 @@ class Polyhedron:
             working, matrix = np.append(working, more), np.concatenate([matrix, ties.project(rows.take(more))])
 
 
-def spanning_rows(rows: Rows) -> Array:
+def spanning_rows(rows: Rows, deadline: Deadline = NEVER) -> Array:
     """A small dense matrix with the same span."""
     if rows.count <= rows.batch:
         return rows.take(np.arange(rows.count))
-    return Ties(rows).add_all(np.ones(rows.count, dtype=bool)).spanning
+    return Ties(rows, deadline).add_all(np.ones(rows.count, dtype=bool)).spanning
 
 
-def independent_columns(matrix: Array, tolerance: float) -> Array:
+def independent_columns(matrix: Array, tolerance: float, deadline: Deadline = NEVER) -> Array:
     """From left to right, the columns outside the span of those before them."""
     floor = tolerance * max(1.0, float(np.linalg.norm(matrix)) / max(matrix.shape[1], 1) ** 0.5)
     most = min(matrix.shape)
+    deadline.require(factorisation_cost(len(matrix), most))
     if most and np.abs(la.qr(matrix[:, :most], mode="r", check_finite=False)[0].diagonal()).min() > 100 * floor:
         return np.arange(most)
     basis = np.zeros((most, len(matrix)))
     kept: list[int] = []
     for j, column in enumerate(np.ascontiguousarray(matrix.T)):
+        deadline.require()
         known = basis[: len(kept)]
         for _ in range(2):  # Gram-Schmidt is accurate when done twice
             column = column - (known @ column) @ known

@@ -7,16 +7,19 @@ A direction that is positive on the rest of the working set is tried on all rows
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 import numpy as np
 import scipy.linalg as la
 
+from chanceglm.backends.deadline import Deadline, factorisation_cost
 from chanceglm.model.existence.rows import Rows, row_lengths, spread_out
 from chanceglm.model.existence.steps import Proposer, alternative, logistic_steps
 from chanceglm.model.existence.ties import Ties
 from chanceglm.program import AffineMap, Array
 from chanceglm.program.affine import least
+from chanceglm.program.limits import require_memory
 
 NEWTON_FROM = 16  # dimensions; below this the active-set method is the quicker
 PRUNED_ROUNDS = 60  # after these the working set only grows, so the search ends
@@ -30,18 +33,23 @@ class Partition:
     direction: Array
 
 
-def find_partition(rows: Rows, propose: Proposer | None = None, fit: Array | None = None) -> Partition:
+def find_partition(rows: Rows, propose: Proposer | None, fit: Array | None, deadline: Deadline) -> Partition:
     """Split the rows. `propose` replaces the built-in first attempt at each working set.
 
     The rows that a `fit` gets most wrong are the likeliest to overlap, so they join the first working set.
     """
+    height = min(rows.count, rows.batch)
+    require_memory(32.0 * height * rows.size, f"the test for separation in {rows.size} coefficients")
+    deadline.require(factorisation_cost(height, rows.size))
     if rows.count < rows.size:
         basis, triangle = la.qr(rows.take(np.arange(rows.count)).T, mode="economic", check_finite=False)
-        narrow = find_partition(Rows((AffineMap.of(triangle.T),), np.abs(rows.sides), rows.noise), propose)
+        narrow = find_partition(
+            Rows((AffineMap.of(triangle.T),), np.abs(rows.sides), rows.noise), propose, None, deadline
+        )
         return Partition(narrow.strict, basis @ narrow.direction)
 
     open_rows = rows.sides != 0
-    ties = Ties(rows).add_all(~open_rows)
+    ties = Ties(rows, deadline).add_all(~open_rows)
     candidates = np.flatnonzero(open_rows)
     working = spread_out(candidates, rows.batch)
     if fit is not None and len(working) < len(candidates):
@@ -49,7 +57,7 @@ def find_partition(rows: Rows, propose: Proposer | None = None, fit: Array | Non
         working = np.union1d(working, candidates[worst])
     v, dimension_seen = np.zeros(rows.size), -1
     for rounds in count():
-        working, v = _settle(rows, ties, working, open_rows, v, propose)
+        working, v = _settle(rows, ties, working, open_rows, v, propose, deadline)
         if not ties.dimension:
             return Partition(np.zeros(rows.count, dtype=bool), np.zeros(rows.size))
         if ties.dimension != dimension_seen:
@@ -74,7 +82,7 @@ def choose_failing(margins: Array, failing: Array, dimension: int) -> Array:
 
 
 def _settle(
-    rows: Rows, ties: Ties, working: Array, open_rows: Array, start: Array, propose: Proposer | None
+    rows: Rows, ties: Ties, working: Array, open_rows: Array, start: Array, propose: Proposer | None, deadline: Deadline
 ) -> tuple[Array, Array]:
     """Tie and close what can be tied in the working set. Returns the rest and a direction positive on it."""
     if not ties.dimension:
@@ -82,13 +90,16 @@ def _settle(
     matrix = rows.take(working)
     tied = np.zeros(len(working), dtype=bool)
     while ties.dimension:
+        deadline.require(2.0 * matrix.size * ties.dimension)
         projected = ties.project(matrix)
         spanned = row_lengths(projected) <= ties.tolerance
         if not spanned.any():
             if not len(working):
                 break
-            proposer = propose or (logistic_steps if ties.dimension >= NEWTON_FROM else None)
-            v, tied = alternative(projected, ties.project(start), ties.tolerance, proposer)
+            proposer = propose or (
+                partial(logistic_steps, deadline=deadline) if ties.dimension >= NEWTON_FROM else None
+            )
+            v, tied = alternative(projected, ties.project(start), ties.tolerance, proposer, deadline)
             if not tied.any():
                 return working, ties.lift(v)
             start = np.zeros(rows.size)

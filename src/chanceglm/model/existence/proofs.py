@@ -6,23 +6,33 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from chanceglm.backends.deadline import Deadline, factorisation_cost
 from chanceglm.model.existence.rows import Block, spread_out
 from chanceglm.model.existence.ties import exceeds
 from chanceglm.program import Array, Loss
+from chanceglm.program.limits import require_memory
 
 MOST_VARIABLES = 3000  # the proofs by rank hold a dense square matrix
 
 
 def overlap_is_plain(
-    losses: Sequence[Loss], parts: Sequence[tuple[Block, Array]], live: Array, x: Array | None, noise: float
+    losses: Sequence[Loss],
+    parts: Sequence[tuple[Block, Array]],
+    live: Array,
+    x: Array | None,
+    noise: float,
+    deadline: Deadline,
 ) -> bool:
     """The proofs, cheapest first. `parts` holds each loss's rows and sides."""
     if len(live) <= 1:
         return not len(live) or pulls_both_ways(parts, live)
     if len(live) > min(MOST_VARIABLES, sum(block.rows for block, _ in parts)):
         return False
+    # Each proof takes the Gram matrix of four dense rows for each variable.
+    require_memory(64.0 * len(live) ** 2, f"the test for separation in {len(live)} coefficients")
+    deadline.require(factorisation_cost(2 * len(live), len(live)))
     return pinned_by_two_sided_rows(parts, live, noise) or (
-        x is not None and fit_proves_overlap(losses, parts, live, x, noise)
+        x is not None and fit_proves_overlap(losses, parts, live, x, noise, deadline)
     )
 
 
@@ -52,7 +62,12 @@ def pinned_by_two_sided_rows(parts: Sequence[tuple[Block, Array]], live: Array, 
 
 
 def fit_proves_overlap(
-    losses: Sequence[Loss], parts: Sequence[tuple[Block, Array]], live: Array, x: Array, noise: float
+    losses: Sequence[Loss],
+    parts: Sequence[tuple[Block, Array]],
+    live: Array,
+    x: Array,
+    noise: float,
+    deadline: Deadline,
 ) -> bool:
     """Let g be the gradient of the losses at any x, and z_i the size of row i's slope. A unit direction v along which
     no row's loss rises has |g| >= -g'v = sum z_i |a_i'v| >= |Z A v|, also for any subset of the rows of A.
@@ -76,6 +91,7 @@ def fit_proves_overlap(
     for _ in range(3):
         if exceeds(gram, floor):
             return True
+        deadline.require(factorisation_cost(*gram.shape, is_blocked=False))
         values, vectors = np.linalg.eigh(gram)
         weak = vectors[:, values <= 2 * (floor + 1e-11 * gram.trace())]
         if weak.shape[1] == len(live):

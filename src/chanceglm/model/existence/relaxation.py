@@ -14,6 +14,7 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
+from chanceglm.backends.deadline import Deadline
 from chanceglm.model.existence.counting import partition_rows
 from chanceglm.model.existence.directions import Polyhedron
 from chanceglm.model.existence.rows import Block, Rows, loss_rows
@@ -117,8 +118,9 @@ class Relaxation:
                 held[cone.bound.sparse.indices[cone.bound.sparse.data != 0]] = True
         return bool(held.all())
 
-    def solve(self, x: Array | None, noise: float) -> tuple[bool, Polyhedron | None]:
+    def solve(self, x: Array | None, noise: float, deadline: Deadline) -> tuple[bool, Polyhedron | None]:
         """Whether an optimum is proved to exist, and else the polyhedron if it is exactly the program's."""
+        deadline.require()
         program, cones = self.program, self.program.cones
         constraints = [self._on_core(*part) for part in constraint_rows(program)]
         whole = len(self.core) == len(self.live)
@@ -133,7 +135,11 @@ class Relaxation:
             fit, linear = x[self.core], Rows.of([*losses, *(part[:2] for part in constraints)], noise)
             # If the fit is on the wrong side of some rows they may well overlap, and tangents would be wasted.
             doubtful = curved and not linear.is_too_large and (linear.products(fit) * linear.sides).min(initial=0) < 0
-            if doubtful and not self.loose.any() and not partition_rows(linear, fit=fit).strict.any():
+            if (
+                doubtful
+                and not self.loose.any()
+                and not partition_rows(linear, fit=fit, deadline=deadline).strict.any()
+            ):
                 return True, None
             cuts = [self._on_core(tangent_rows(cone, x), 1.0) for cone in curved]
         while len(self.core):
@@ -141,7 +147,7 @@ class Relaxation:
             rows = Rows.of([*losses, *(part[:2] for part in (*constraints, *spreads, *cuts))], noise)
             if rows.is_too_large:
                 break
-            partition = partition_rows(rows, fit=fit)
+            partition = partition_rows(rows, fit=fit, deadline=deadline)
             if not partition.strict.any():
                 return not self.loose.any(), None
             strict, before = rows.split(partition.strict), sum(mask.sum() for mask in at_apex)
@@ -152,5 +158,5 @@ class Relaxation:
             polyhedral = all(mask.all() for mask in at_apex)
             if polyhedral and not any(mask.any() for mask in strict[: len(losses)]) and self._cones_hold_own():
                 return True, None
-            return False, Polyhedron(rows, partition) if polyhedral and whole else None
+            return False, Polyhedron(rows, partition, deadline) if polyhedral and whole else None
         return False, None

@@ -12,10 +12,12 @@ import scipy.sparse as sp
 
 from chanceglm.program import AffineMap, Array, Loss
 from chanceglm.program.cones import reciprocal
+from chanceglm.program.limits import require_memory
 
 EPS = float(np.finfo(float).eps)
 GOLDEN = (5**0.5 - 1) / 2
 MAX_ENTRIES = 10**8  # of the dense working set, which has about four rows per column
+PROGRAM_BYTES = 100  # for each entry of a sparse matrix that goes into a program, with the copies on the way
 
 
 def spread_out(indices: Array, count: int) -> Array:
@@ -62,6 +64,8 @@ class Contrasts:
 
     def to_sparse(self) -> sp.csr_array:
         count, width = len(self.classes), len(self.predictors)
+        entries = 2 * sum(predictor.stored_entries for predictor in self.predictors)
+        require_memory(PROGRAM_BYTES * entries, f"the contrasts of {width} classes in {count:,} rows")
         stacked = sp.vstack([predictor.to_sparse() for predictor in self.predictors], format="csr")
         source, rival = np.divmod(np.arange(self.rows), width)
         return stacked[self.classes[source] * count + source] - stacked[rival * count + source]

@@ -11,6 +11,8 @@ from typing import TypeAlias
 import numpy as np
 import scipy.linalg as la
 
+from chanceglm.backends.deadline import Deadline, factorisation_cost
+from chanceglm.backends.nnls import nonnegative_least_squares
 from chanceglm.program import Array
 
 #: From a matrix and a starting direction, a direction and weights. Either may be useless; both get checked.
@@ -29,9 +31,7 @@ def cancels(matrix: Array, weights: Array, tolerance: float) -> bool:
 
 def cone_weights(matrix: Array, target: Array) -> Array:
     """The z >= 0 that brings A'z nearest to the target."""
-    from scipy.optimize import nnls  # slow to import, and most solves never come here
-
-    return nnls(matrix.T, target, maxiter=30 * sum(matrix.shape))[0]
+    return nonnegative_least_squares(matrix.T, target)[0]
 
 
 def nearest_point(matrix: Array) -> tuple[Array, Array]:
@@ -45,7 +45,7 @@ def nearest_point(matrix: Array) -> tuple[Array, Array]:
     return v, weights
 
 
-def logistic_steps(matrix: Array, v: Array) -> tuple[Array, Array]:
+def logistic_steps(matrix: Array, v: Array, deadline: Deadline) -> tuple[Array, Array]:
     """Newton's method on sum log(1 + exp(-a'v)), whose slopes at a minimum are weights that tie many rows at once.
 
     Rows that run away are set aside, so that the others reach their minimum quickly.
@@ -58,6 +58,7 @@ def logistic_steps(matrix: Array, v: Array) -> tuple[Array, Array]:
         near = margins[kept] < 12.0
         if np.count_nonzero(near) < len(kept) and margins.min() < 0 and near.any():
             kept, part = kept[near], part[near]
+        deadline.require(factorisation_cost(*part.shape))
         own = margins[kept]
         slopes = np.exp(-np.logaddexp(0.0, own))
         curvatures = slopes * (1.0 - slopes)
@@ -81,10 +82,13 @@ def logistic_steps(matrix: Array, v: Array) -> tuple[Array, Array]:
     return v, weights
 
 
-def alternative(matrix: Array, start: Array, tolerance: float, propose: Proposer | None) -> tuple[Array, Array]:
+def alternative(
+    matrix: Array, start: Array, tolerance: float, propose: Proposer | None, deadline: Deadline
+) -> tuple[Array, Array]:
     """A direction, and the mask of tied rows. If none is tied, the direction is positive on every row."""
     v, weights = (start, np.zeros(len(matrix))) if propose is None else propose(matrix, start)
     if not cancels(matrix, weights, tolerance) and not separates(matrix, v, tolerance):
+        deadline.require(factorisation_cost(*matrix.shape, is_blocked=False))
         v, weights = nearest_point(matrix)
     if separates(matrix, v, tolerance):
         return v, np.zeros(len(matrix), dtype=bool)

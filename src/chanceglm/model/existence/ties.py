@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.linalg as la
 
+from chanceglm.backends.deadline import Deadline, factorisation_cost
 from chanceglm.model.existence.rows import Rows, row_lengths, spread_out
 from chanceglm.program import Array
 
@@ -22,8 +23,9 @@ def exceeds(gram: Array, floor: float) -> bool:
 class Ties:
     """Tied unit rows, compressed into `spanning`, and an orthonormal basis `free` of what is orthogonal to them."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, deadline: Deadline) -> None:
         self.rows = rows
+        self.deadline = deadline
         self.spanning = np.zeros((0, rows.size))
         self.free: Array | None = None  # None is the whole space
         self.tolerance = rows.tolerance
@@ -42,17 +44,20 @@ class Ties:
         """Tie more rows. The basis is found afresh, so that later rows mend the conditioning of earlier ones."""
         stacked, size = np.concatenate([self.spanning, tied]), self.rows.size
         threshold = self.rows.tolerance * max(1.0, len(tied) / size) ** 0.5
+        self.deadline.require(factorisation_cost(*stacked.shape))
         if len(stacked) >= size and exceeds(stacked.T @ stacked, threshold**2):
             self.spanning, self.free = stacked, np.zeros((size, 0))
             return
         if len(stacked) > size > 100:  # pivoting is the slower factorisation, so give it a square
             stacked = la.qr(stacked, mode="r", check_finite=False)[0][:size]
+        self.deadline.require(factorisation_cost(*stacked.shape, is_blocked=False))
         triangle, order = la.qr(stacked, mode="r", pivoting=True, check_finite=False)
         pivots = np.abs(triangle.diagonal())
         rank = int(np.count_nonzero(pivots > threshold))
         if not rank:
             return
         self.spanning = triangle[:rank, np.argsort(order)]
+        self.deadline.require(2 * factorisation_cost(size, size - rank))
         null = np.zeros((size, size - rank))
         null[order[:rank]] = -la.solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:], check_finite=False)
         null[order[rank:]] = np.eye(size - rank)
