@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -43,3 +44,10 @@ class Backend(ABC):
     @abstractmethod
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
         """Minimise the program. The answer must pass a check at relative accuracy `tol`, so aim well below it."""
+
+
+def require_known_options(solver: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Raise a TypeError for an option that the solver would ignore in silence."""
+    for name in given:
+        if name not in known:
+            raise TypeError(f"{solver} has no option {name!r}; its options are {', '.join(sorted(known))}")

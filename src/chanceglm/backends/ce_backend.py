@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.optimize import OptimizeResult
 
 from chanceglm.backends.base import Backend, Result, Status
 from chanceglm.backends.completion import Landscape
+from chanceglm.backends.deadline import Deadline
 from chanceglm.program import Array, Program
 from chanceglm.program.program import FEATURES
 from chanceglm.search import Space, Stopping, make_sampler, run_search
@@ -48,15 +48,15 @@ class CrossEntropyBackend(Backend):
             raise ValueError(f"restarts must be at least 0, not {self.restarts!r}")
 
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
-        deadline = time.perf_counter() + (np.inf if time_limit is None else time_limit)
+        deadline = Deadline(time_limit)
         rng, x = np.random.default_rng(self.seed), np.zeros(program.size) if start is None else start
         generations, samples, best = 0, 0, (np.inf, np.inf)
         # A distribution can collapse short of the optimum, so search afresh from the best point while that helps.
         for _ in range(self.restarts + 1):
-            landscape = Landscape(program, x)
+            landscape = Landscape(program, x, deadline)
             stopping = Stopping(
                 maxiter=self.maxiter - generations if len(landscape.sampled) else 1,
-                time_limit=max(0.0, deadline - time.perf_counter()),
+                time_limit=deadline.limit,
                 ftol=tol,
                 patience=self.patience,
             )

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from chanceglm.backends.attempts import Attempts
-from chanceglm.backends.base import Backend, Result, Status
+from chanceglm.backends.base import Backend, Result, Status, require_known_options
 from chanceglm.backends.cvxopt_kkt import StandardForm, flat_view, newton_solver
 from chanceglm.backends.cvxopt_smooth import SmoothPart
 from chanceglm.backends.deadline import Deadline
+from chanceglm.backends.isolation import solve_within
 from chanceglm.backends.native.layout import Layout
 from chanceglm.backends.native.start import starting_point
 from chanceglm.program import Array, Program
@@ -24,6 +25,8 @@ from chanceglm.program.optimality import objective_floor
 STATUSES: dict[str, Status] = {"optimal": "optimal", "primal infeasible": "infeasible", "dual infeasible": "unbounded"}
 FINEST_AIM = 1e-11  # asked for more, CVXOPT runs on until it breaks down, and gives no point at all
 MAX_EVALUATIONS_PER_STEP = 300  # cp's line search has no limit of its own
+# What conelp, coneqp and cp read. They use kktreg only in their own linear algebra, which ours replaces.
+OPTIONS = ("abstol", "debug", "feastol", "maxiters", "refinement", "reltol", "show_progress", "use_correction")
 
 
 class CvxoptBackend(Backend):
@@ -32,14 +35,16 @@ class CvxoptBackend(Backend):
     name = "cvxopt"
 
     def __init__(self, **options: Any) -> None:
+        require_known_options("CVXOPT", options, OPTIONS)
         self.options = options
 
     def missing(self) -> str | None:
         return None if find_spec("cvxopt") else "Backend 'cvxopt' is not installed; run `pip install cvxopt`."
 
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
-        deadline = Deadline(time_limit)
+        return solve_within(time_limit, partial(self._solve, tol), program)
 
+    def _solve(self, tol: float, program: Program, deadline: Deadline) -> Result:
         def call(part: Program, aim: float, unit: float) -> Result:
             return _Run(part, max(aim, FINEST_AIM), unit, deadline, self.options).result()
 

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from chanceglm.backends.attempts import Attempts
-from chanceglm.backends.base import CONVEX, Backend, Result, Status
+from chanceglm.backends.base import CONVEX, Backend, Result, Status, require_known_options
 from chanceglm.backends.cvxpy_solvers import BY_OWN_NAME, PROFILES, SolverProfile
 from chanceglm.backends.deadline import Deadline
+from chanceglm.backends.isolation import solve_within
 from chanceglm.program import Array, Program
 
 # Any other status is a failure. An inaccurate certificate is one too, so that the second attempt looks again.
@@ -30,6 +31,7 @@ STATUSES: dict[str, Status] = {
     "unbounded": "unbounded",
 }
 PROBE_ITERATIONS = 2
+LONG_SET_UP = 2_000_000  # entries that take seconds to set up, during which a solver that catches Ctrl-C misses it
 _ONE_AT_A_TIME = threading.RLock()  # the warning filters and sys.stdout belong to the whole process
 
 
@@ -40,6 +42,8 @@ class CvxpyBackend(Backend):
         self.solver_name = solver_name.upper()
         self.verbose, self.options = verbose, options
         self.profile = PROFILES.get(self.solver_name, SolverProfile())
+        if self.profile.known_options is not None:
+            require_known_options(self.solver_name, options, self.profile.known_options)
         self.name = self.solver_name.lower() if self.solver_name in BY_OWN_NAME else f"cvxpy:{self.solver_name}"
         if self.solver_name not in BY_OWN_NAME:
             self.supports = _supported_by(self.solver_name)
@@ -54,11 +58,14 @@ class CvxpyBackend(Backend):
         return None if self.solver_name in cp.installed_solvers() else line
 
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
+        most_entries = LONG_SET_UP if self.profile.was_interrupted else math.inf
+        return solve_within(time_limit, partial(self._solve, tol), program, most_entries)
+
+    def _solve(self, tol: float, program: Program, deadline: Deadline) -> Result:
         from chanceglm.backends.cvxpy_form import has_exact_form
 
         is_silenced = self.profile.prints_anyway and not self.verbose
         with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"), _swallowing_output(is_silenced):
-            deadline = Deadline(time_limit)
             attempts = Attempts(partial(self._solve_conic, deadline), tol, deadline)
             return attempts.solve(program, takes_losses=all(map(has_exact_form, program.losses)))
 
@@ -81,10 +88,14 @@ class CvxpyBackend(Backend):
 
             def run(**limits: float) -> Any:
                 found = chain.solve_via_data(problem, dict(data), verbose=self.verbose, solver_opts=options | limits)
+                if self.profile.was_interrupted and self.profile.was_interrupted(found):
+                    raise KeyboardInterrupt
                 return chain.invert(found, inverse)
 
             solution, stopped = self._run_until(deadline, run, options)
         except (cp.SolverError, RuntimeError, ValueError) as error:  # how the solvers refuse degenerate data
+            if refused := [name for name in self.options if name in str(error)]:
+                raise ValueError(f"{self.solver_name} refused the option {refused[0]!r}: {error}") from error
             return Result("failed", message=str(error), method=self.name)
         status = STATUSES.get(solution.status, "failed")
         if stopped and status in ("feasible", "failed"):

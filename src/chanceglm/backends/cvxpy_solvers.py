@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import ctypes
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from chanceglm.program import Program
 from chanceglm.program.optimality import objective_floor
+
+ECOS_SIGINT, SCS_SIGINT = -4, -5
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class SolverProfile:
     #: It writes to standard output even when told not to.
     prints_anyway: bool = False
     first_order: bool = False
+    #: For a solver that catches Ctrl-C and returns as if it had failed: whether its raw answer says so.
+    was_interrupted: Callable[[Any], bool] | None = None
+    #: For a solver that ignores the options that it does not know: those that it does.
+    known_options: tuple[str, ...] | None = None
 
     def options(self, program: Program, aim: float, unit: float) -> dict[str, Any]:
         caution = self.caution if program.inequalities or program.equalities or program.cones else 1.0
@@ -37,10 +44,31 @@ class SolverProfile:
         return {**options, **self.smooth_settings} if "smooth" in program.needs else options
 
 
+def _ecos_was_interrupted(answer: Any) -> bool:
+    """In its first and last iterations ECOS reports an interrupt as "close to optimal", so its own flag is read too."""
+    import _ecos
+
+    read_flag = getattr(ctypes.CDLL(_ecos.__file__), "check_ctrlc", None)  # not exported on Windows
+    return answer["info"]["exitFlag"] == ECOS_SIGINT or bool(read_flag and read_flag())
+
+
+def _scs_was_interrupted(answer: Any) -> bool:
+    return answer["info"]["status_val"] == SCS_SIGINT
+
+
+def _osqp_was_interrupted(answer: Any) -> bool:
+    return answer.info.status == "interrupted"  # its number for this differs between versions
+
+
 PROFILES = {
     "CLARABEL": SolverProfile("clarabel", ("tol_gap_rel", "tol_feas"), "tol_gap_abs", time_setting="time_limit"),
     "ECOS": SolverProfile(
-        "ecos", ("reltol", "feastol"), "abstol", settings={"max_iters": 100}, iteration_setting="max_iters"
+        "ecos",
+        ("reltol", "feastol"),
+        "abstol",
+        settings={"max_iters": 100},
+        iteration_setting="max_iters",
+        was_interrupted=_ecos_was_interrupted,
     ),
     "SCS": SolverProfile(
         "scs",
@@ -51,13 +79,24 @@ PROFILES = {
         time_setting="time_limit_secs",
         first_order=True,
         prints_anyway=True,
+        was_interrupted=_scs_was_interrupted,
     ),
     "OSQP": SolverProfile(
-        "osqp", ("eps_abs", "eps_rel"), settings={"max_iter": 100_000}, time_setting="time_limit", prints_anyway=True
+        "osqp",
+        ("eps_abs", "eps_rel"),
+        settings={"max_iter": 100_000},
+        time_setting="time_limit",
+        prints_anyway=True,
+        was_interrupted=_osqp_was_interrupted,
     ),
     "HIGHS": SolverProfile("highspy", time_setting="time_limit"),
     "CVXOPT": SolverProfile(
-        "cvxopt", ("reltol", "feastol"), "abstol", settings={"max_iters": 100}, iteration_setting="max_iters"
+        "cvxopt",
+        ("reltol", "feastol"),
+        "abstol",
+        settings={"max_iters": 100},
+        iteration_setting="max_iters",
+        known_options=("abstol", "debug", "feastol", "kktreg", "kktsolver", "max_iters", "refinement", "reltol"),
     ),
 }
 BY_OWN_NAME = ("CLARABEL", "ECOS", "SCS")

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.optimize import linprog
+from scipy.optimize import OptimizeResult, linprog
 
 from chanceglm.backends.base import Backend, Result, Status
 from chanceglm.backends.batches import split_by_batch
 from chanceglm.backends.deadline import Deadline
-from chanceglm.program import AffineMap, Array, Duals, Program
+from chanceglm.backends.isolation import solve_within
+from chanceglm.backends.linear_form import LinearForm
+from chanceglm.program import Array, Duals, Program
 
 METHODS = {
     "highs": "highs",
@@ -24,7 +24,10 @@ METHODS = {
 }
 NAMES = {"highs": "linprog", "highs-ds": "linprog:simplex", "highs-ipm": "linprog:interior-point"}
 STATUSES: dict[int, Status] = {0: "optimal", 1: "time_limit", 2: "infeasible", 3: "unbounded"}
-UNDECIDED = 4
+OUT_OF_TIME, UNDECIDED = 1, 4
+SMALL_ENTRY = 1e-9  # HiGHS's small_matrix_value: it takes an entry up to this size as zero
+LARGE_ENTRY = 1e15  # its large_matrix_value: it refuses the program, which SciPy reports as infeasible
+INFINITE = 1e20  # its infinite_bound and infinite_cost
 
 
 class LinprogBackend(Backend):
@@ -39,28 +42,66 @@ class LinprogBackend(Backend):
         self.name = NAMES[self.method]
 
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
-        deadline, linear = Deadline(time_limit), program.without_l1()
-        unit = np.abs(linear.linear).max(initial=0.0) or 1.0  # HiGHS's tolerances are absolute
-        aim = float(np.clip(tol / 1000, 1e-10, 1e-7))  # it takes nothing below 1e-10
-        arguments = (*_at_most(linear.inequalities), *_at_most(linear.equalities))
-        for presolve in (True, False):  # presolve may stop at "infeasible or unbounded"
-            options = {"primal_feasibility_tolerance": aim, "dual_feasibility_tolerance": aim}
-            options |= {"presolve": presolve, "time_limit": deadline.remaining}
-            found = linprog(linear.linear / unit, *arguments, bounds=(None, None), method=self.method, options=options)
-            if found.status != UNDECIDED:
-                break
-        x = None if found.x is None else found.x[: program.size]
+        return solve_within(time_limit, partial(self._solve, tol), program)
+
+    def _solve(self, tol: float, program: Program, deadline: Deadline) -> Result:
+        """The program's own units come first: balancing for an entry that is mere rounding would only spoil them."""
+        linear = program.without_l1()
+        form = LinearForm.of(linear)
+        aim = float(np.clip(tol / 1000, 1e-10, 1e-7))  # HiGHS takes nothing below 1e-10
+        found = self._trusted_run(form, aim, deadline)
+        if found is None:
+            form = form.balanced()
+            found = self._trusted_run(form, aim, deadline)
+        if found is None:
+            return Result("failed", message="no units bring all entries into HiGHS's range", method=self.method)
+        x = None if found.x is None else (form.column_units * found.x)[: program.size]
         duals = None
         if found.success:
+            multipliers = form.row_units * _multipliers(found)
             duals = Duals(
-                split_by_batch(-unit * found.ineqlin.marginals, program.inequalities),
-                split_by_batch(-unit * found.eqlin.marginals, program.equalities),
+                split_by_batch(multipliers[: form.inequalities], program.inequalities),
+                split_by_batch(multipliers[form.inequalities :], program.equalities),
             )
         return Result(STATUSES.get(found.status, "failed"), x, duals, found.nit, found.message, self.method)
 
+    def _trusted_run(self, form: LinearForm, aim: float, deadline: Deadline) -> OptimizeResult | None:
+        """HiGHS's answer, or None if its thresholds would make that the answer to another program."""
+        if _is_too_large(form):
+            return None
+        count = form.inequalities
+        rows = (form.matrix[:count], form.bounds[:count], form.matrix[count:], form.bounds[count:])
+        for presolve in (True, False):  # presolve may stop at "infeasible or unbounded"
+            options = {"primal_feasibility_tolerance": aim, "dual_feasibility_tolerance": aim}
+            options |= {"presolve": presolve, "time_limit": deadline.remaining}
+            found = linprog(form.cost, *rows, bounds=(None, None), method=self.method, options=options)
+            if found.status != UNDECIDED:
+                break
+        return None if _is_misread(form, found, aim) else found
 
-def _at_most(batches: Sequence[AffineMap]) -> tuple[Any, Any]:
-    """A and b such that the rows are b - A x."""
-    if not batches:
-        return None, None
-    return -sp.vstack([rows.to_sparse() for rows in batches]), np.concatenate([rows.offset for rows in batches])
+
+def _multipliers(found: OptimizeResult) -> Array:
+    return -np.concatenate([found.ineqlin.marginals, found.eqlin.marginals])
+
+
+def _is_too_large(form: LinearForm) -> bool:
+    largest_entry = np.abs(form.matrix.data).max(initial=0.0)
+    return largest_entry >= LARGE_ENTRY or np.abs(np.concatenate([form.bounds, form.cost])).max() >= INFINITE
+
+
+def _is_misread(form: LinearForm, found: OptimizeResult, aim: float) -> bool:
+    """Whether the entries that HiGHS took as zero could change its verdict, or its answer by more than `aim`."""
+    entries = abs(form.matrix)
+    lost = entries.copy()
+    lost.data[lost.data > SMALL_ENTRY] = 0.0
+    if not lost.data.any() or found.status == OUT_OF_TIME:
+        return False
+    if not found.success:
+        return True
+    # They move each row by lost @ |x|. They also move the reduced costs, which counts as far as a variable can go.
+    sizes = np.abs(found.x)
+    reach = np.concatenate([[1.0], sizes, np.abs(form.bounds)]).max()
+    largest = entries.max(axis=1).toarray().ravel()
+    rows_move = lost @ sizes > aim * np.maximum(entries @ sizes + np.abs(form.bounds), largest)
+    gain = reach * (np.abs(_multipliers(found)) @ lost).max()
+    return bool(rows_move.any() or gain > aim * max(abs(found.fun), 1.0))

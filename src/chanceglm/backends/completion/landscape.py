@@ -10,7 +10,9 @@ from scipy.linalg import qr
 from chanceglm.backends.completion.blocks import STEPS, Blocks, find_blocks
 from chanceglm.backends.completion.epigraph import Stage, find_epigraphs
 from chanceglm.backends.completion.structure import Rows, Structure, columns_in, entries, pinched_rows
+from chanceglm.backends.deadline import NEVER, Deadline
 from chanceglm.program import AffineMap, Array, Program
+from chanceglm.program.limits import require_memory
 from chanceglm.search import Scores
 
 ROUNDING = 1e-12  # a slack this far below zero is no violation
@@ -53,9 +55,11 @@ class Landscape:
     """Scores values of the `sampled` variables, with the `derived` ones at their best.
 
     `start` holds the sampled values of the point nearest to `near` that meets the equalities.
+    Once the `deadline` has passed, the points that are still to be scored count as infinitely bad.
     """
 
-    def __init__(self, program: Program, near: Array) -> None:
+    def __init__(self, program: Program, near: Array, deadline: Deadline = NEVER) -> None:
+        self.deadline = deadline
         program = replace(program, equalities=program.equalities + pinched_rows(program))
         with np.errstate(all="ignore"):
             structure = Structure(program)
@@ -85,7 +89,7 @@ class Landscape:
         if 2 * (len(rows) + len(self.derived)) < completion.program.size:
             keep = np.union1d(rows, self.derived)
             completion, rows = completion.restricted(keep), np.searchsorted(keep, rows)
-        values, violations = np.empty((2, points.shape[1]))
+        values, violations = np.full((2, points.shape[1]), np.inf)
         step = max(8, BATCH_ENTRIES // max(self.height, completion.program.size))
         with np.errstate(all="ignore"):
             for batch in (slice(first, first + step) for first in range(0, points.shape[1], step)):
@@ -94,6 +98,8 @@ class Landscape:
                 completion.fill(full)
                 values[batch] = completion.program.objectives(full)
                 violations[batch] = np.maximum(-ROUNDING - completion.checks(full), 0.0).sum(axis=0)
+                if self.deadline.passed:
+                    break
         return Scores.of(values, violations)
 
     def point(self, sampled_values: Array) -> Array:
@@ -113,6 +119,7 @@ def _solve_equalities(structure: Structure, near: Array) -> tuple[Array, Array, 
     columns = np.flatnonzero(columns_in(matrix))
     if not len(columns):
         return near, columns, rows.take(slice(0))
+    require_memory(40.0 * rows.rows * len(columns), "the dense form of the equalities")
     dense, near = matrix[:, columns].toarray(), near.copy()
     near[columns] -= np.linalg.lstsq(dense, rows(near))[0]
     # Variables near a bound or an l1 kink stay sampled if they can, so that they reach it exactly.

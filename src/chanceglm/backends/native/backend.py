@@ -20,6 +20,7 @@ from chanceglm.program.memo import FORGETFUL, Memo
 
 MANY_CONE_ENTRIES = 20_000  # from here on a dual vector per cone costs more than a failed attempt without
 MOST_DENSE_RETRY = 2500
+SHORT_START = 0.1  # seconds; a starting point that takes less is worth finding even after the deadline
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,9 @@ def _interior_attempts(
     """`guess` is a point, with the size of the slacks for the attempt with cones as rows."""
     smooth = without_knees(program)
     layout = Layout(smooth, iterate=True)
+    if layout.step_seconds > max(deadline - time.perf_counter(), SHORT_START):
+        yield Result("time_limit", np.zeros(program.size), message="one step would take longer than the time left")
+        return
     x = starting_point(smooth, layout) if guess is None else np.pad(guess[0], (0, smooth.size - len(guess[0])))
     if x is None:
         yield Result("failed", message="no point inside the losses' domain was found")

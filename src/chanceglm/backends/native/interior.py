@@ -85,7 +85,7 @@ def solve(
             best_error, best_gap = error, gap + unpaid
         if gap + unpaid <= aimed and infeasibility <= 10 * AIM and stray <= 0.1 * allowed:
             break
-        if time.perf_counter() > deadline:
+        if time.perf_counter() + layout.step_seconds > deadline:
             status = "time_limit"
             break
         is_nearly_done = best_error < 0.3 and best_gap < 100 * aimed * AIM / aim

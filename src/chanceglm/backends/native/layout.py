@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from chanceglm.backends.deadline import OPERATIONS_PER_SECOND
 from chanceglm.program import AffineMap, Array, DenseSpread, Program
 from chanceglm.program.limits import require_memory
 
@@ -48,6 +49,12 @@ class Layout:
             for rows in (program.maps() if len(self.local) else ())
             if rows.sparse is not None and id(rows) not in self.unformed
         }
+
+    @property
+    def step_seconds(self) -> float:
+        """About how long one Newton matrix takes to factor, with the elimination of local variables that interact."""
+        rows = len(self.shared) / 3 + (len(self.local) if self.is_delicate else 0)
+        return rows * len(self.shared) ** 2 / OPERATIONS_PER_SECOND
 
     def _choose(self, program: Program) -> Array:
         shared, counts = np.zeros(self.size, dtype=bool), np.zeros(self.size, dtype=np.intp)
