@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from chanceglm import families
+from chanceglm.backends.deadline import Deadline
 from chanceglm.estimators.class_boundary import require_clear_of_boundary
 from chanceglm.estimators.constraints import Margin, StableScore
 from chanceglm.estimators.glm_model import GLMModel
@@ -74,14 +75,15 @@ class ChanceGLM(BaseEstimator):
         predictor, and every later prediction then needs one too.
         """
         forget_fit(self)
+        deadline = Deadline(self.time_limit)
         if offset is not None:
             require_scoring_with(offset)
         model = self._model(X, y, sample_weight, errors, by, offset)
-        solution = self._solve(model)
+        solution = self._solve(model, deadline)
         require_clear_of_boundary(solution, model)
         if len(model.y) <= model.w.shape[0] and not (self.l1 or self.l2 or solution.reports):
             solution = _shortest(solution, model)
-        if self.constraints and (note := collapse_note(solution)):
+        if self.constraints and not deadline.passed and (note := collapse_note(solution)):
             warnings.warn(note, UserWarning, stacklevel=2)
         intercept = solution[model.b] if isinstance(model.b, Variable) else np.zeros(model.w.shape[1:])[()]
         self.solution_, self.family_, self.n_iter_ = solution, model.family, solution.iterations
@@ -146,8 +148,8 @@ class ChanceGLM(BaseEstimator):
         per_row["errors"] = spread if spread is not None and is_per_row(spread, count) else None
         return replace(model, **{name: part[rows] for name, part in per_row.items() if part is not None})
 
-    def _solve(self, model: GLMModel) -> Solution:
-        return self._problem(model).solve(self.backend, tol=self.tol, time_limit=self.time_limit)
+    def _solve(self, model: GLMModel, deadline: Deadline) -> Solution:
+        return self._problem(model).solve(self.backend, tol=self.tol, time_limit=deadline.limit)
 
     def _problem(self, model: GLMModel) -> Problem:
         given = self.constraints
