@@ -30,6 +30,7 @@ STATUSES: dict[str, Status] = {
     "infeasible": "infeasible",
     "unbounded": "unbounded",
 }
+UNPARSED = "Error parsing inputs"  # all that SCS says of an unknown option before version 3.3
 PROBE_ITERATIONS = 2
 LONG_SET_UP = 2_000_000  # entries that take seconds to set up, during which a solver that catches Ctrl-C misses it
 _ONE_AT_A_TIME = threading.RLock()  # the warning filters and sys.stdout belong to the whole process
@@ -94,8 +95,8 @@ class CvxpyBackend(Backend):
 
             solution, stopped = self._run_until(deadline, run, options)
         except (cp.SolverError, RuntimeError, ValueError) as error:  # how the solvers refuse degenerate data
-            if refused := [name for name in self.options if name in str(error)]:
-                raise ValueError(f"{self.solver_name} refused the option {refused[0]!r}: {error}") from error
+            if self.options and any(sign in str(error) for sign in (*self.options, UNPARSED)):
+                raise ValueError(f"{self.solver_name} refused the options {self.options}: {error}") from error
             return Result("failed", message=str(error), method=self.name)
         status = STATUSES.get(solution.status, "failed")
         if stopped and status in ("feasible", "failed"):
