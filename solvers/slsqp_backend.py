@@ -15,6 +15,7 @@ class SlsqpBackend(cg.Backend):
     name = "slsqp"
     supports = frozenset({"quadratic", "smooth", "cones"})
 
+    @np.errstate(all="ignore")
     def solve(self, program, *, tol, time_limit, start):
         began = time.perf_counter()
         smooth = program.without_l1()  # its extra variables come last
@@ -23,14 +24,11 @@ class SlsqpBackend(cg.Backend):
         if start is not None:
             x[: program.size] = start
 
-        def out_of_time():
-            return time_limit is not None and time.perf_counter() - began > time_limit
+        def stop_if_late(point):
+            if time_limit is not None and time.perf_counter() - began > time_limit:
+                raise TimeoutError(point)
 
-        def stop_if_late(intermediate_result):
-            if out_of_time():
-                raise StopIteration
-
-        with np.errstate(all="ignore"):
+        try:
             found = minimize(
                 lambda x: smooth.objective(x) / unit,
                 x,
@@ -40,7 +38,9 @@ class SlsqpBackend(cg.Backend):
                 callback=stop_if_late,
                 options={"ftol": 1e-5 * tol, "maxiter": 1000},
             )
-        status = STATUSES.get(found.status, "time_limit" if out_of_time() else "failed")
+        except TimeoutError as late:
+            return cg.Result("time_limit", late.args[0][: program.size], method="SLSQP")
+        status = STATUSES.get(found.status, "failed")
         return cg.Result(status, found.x[: program.size], iterations=found.nit, message=found.message, method="SLSQP")
 
 

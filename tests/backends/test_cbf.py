@@ -116,6 +116,8 @@ def test_fixed_variables_and_no_constraints(declare, optimum, tmp_path):
 
 
 def test_power_cones(tmp_path):
+    pytest.importorskip("cvxpy", minversion="1.8")  # earlier versions approximate every power by second-order cones
+
     class PowerLoss(cg.Family):
         def value(self, y, eta):
             return y * eta - eta**0.3

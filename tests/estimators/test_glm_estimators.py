@@ -22,6 +22,8 @@ LABELS = np.where(ETA + rng.logistic(size=150) > 0, "yes", "no")
 COUNTS, WEIGHTS = rng.poisson(np.exp(ETA)), rng.integers(0, 4, 150)
 IRIS, SPECIES = load_iris(return_X_y=True)
 TIGHT = {"tol": 1e-12, "max_iter": 100_000}
+# Before version 1.8, scikit-learn reads l1_ratio only under this penalty.
+ELASTIC = {"penalty": "elasticnet"} if linear_model.LogisticRegression().l1_ratio is None else {}
 
 
 @parametrize_with_checks([cg.ChanceGLMClassifier(), cg.ChanceGLMRegressor()])
@@ -35,7 +37,7 @@ def test_scikit_learn_conventions(estimator, check):
         (cg.ChanceGLMClassifier(), linear_model.LogisticRegression(solver="newton-cholesky", **TIGHT), LABELS),
         (
             cg.ChanceGLMClassifier(l1=3, l2=1),
-            linear_model.LogisticRegression(C=0.25, l1_ratio=0.75, solver="saga", random_state=0, **TIGHT),
+            linear_model.LogisticRegression(C=0.25, l1_ratio=0.75, solver="saga", random_state=0, **ELASTIC, **TIGHT),
             LABELS,
         ),
         (cg.ChanceGLMRegressor(), linear_model.LinearRegression(), COUNTS),

@@ -37,7 +37,8 @@ def cluster():
 
 @pytest.fixture
 def client(cluster):
-    with cluster.as_current(), dask.config.set(scheduler=cluster):
+    # By name, since a restarted worker gets a pickled copy of the configuration, and a client does not pickle.
+    with cluster.as_current(), dask.config.set(scheduler="distributed"):
         yield cluster
 
 
