@@ -126,7 +126,7 @@ def test_the_search_stops_within_a_generation(monkeypatch):
     assert np.isfinite(scores.values).tolist() == [True] * 8 + [False] * 12
 
 
-def test_both_solves_of_a_fit_share_its_time_limit(monkeypatch):
+def test_a_fit_and_its_baseline_share_its_time_limit(monkeypatch):
     limits, solve, clock = [], cg.Problem.solve, [0.0]
 
     def slow_solve(problem, *arguments, time_limit=None, **options):
@@ -137,7 +137,8 @@ def test_both_solves_of_a_fit_share_its_time_limit(monkeypatch):
     monkeypatch.setattr(deadline.time, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(cg.Problem, "solve", slow_solve)
     X = np.array(list(itertools.product([0.0, 1.0], repeat=2)) * 10)
-    cg.ChanceGLMRegressor(constraints=[cg.GroupCap(2.0)], time_limit=600).fit(X, X @ [2, 1], by=np.zeros(40))
+    with pytest.warns(UserWarning, match="collapsed"):
+        cg.ChanceGLMRegressor(constraints=[cg.GroupCap(-1.0)], time_limit=600).fit(X, X @ [2, 1], by=np.zeros(40))
     assert limits == [600, 500]
 
 

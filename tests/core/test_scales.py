@@ -107,9 +107,9 @@ def test_a_shifted_column_in_a_sparse_design(shift):
     assert shifted == pytest.approx(plain, rel=1e-6)
 
 
-def test_separation_is_found_even_when_time_runs_out():
-    with pytest.raises(cg.SeparationError):
-        cg.Problem(cg.Binomial().loss(X[:, 0] > 0, X @ W + B)).solve(time_limit=0)
+def test_separated_data_get_no_optimum_when_time_runs_out():
+    with pytest.warns(cg.AccuracyWarning, match="exists is undecided"):
+        assert cg.Problem(cg.Binomial().loss(X[:, 0] > 0, X @ W + B)).solve(time_limit=0).status == "feasible"
 
 
 def test_a_ball_of_no_radius():

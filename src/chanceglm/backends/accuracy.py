@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from chanceglm.backends.base import Result
-from chanceglm.backends.native import NativeBackend
 from chanceglm.program import Array, Program
-from chanceglm.program.optimality import FEW_VARIABLES, objective_size, optimality_gap, point_size, predictors_agree
+from chanceglm.program.optimality import FEW_VARIABLES, objective_size, optimality_gap, point_size
 
 FEASIBILITY = 0.005  # of the tolerance: less than the verifier allows, since one constraint may add up several rows
+#: A conic solver's multipliers are good only to about the root of its gap, so they overstate it by up to this factor.
+ROUGH_MULTIPLIERS = 300.0
 
 
 def violation(program: Program, x: Array) -> float:
@@ -37,26 +38,14 @@ def relative_gap(program: Program, result: Result, tol: float) -> float:
     return optimality_gap(program, result.x, result.duals, value, curved_tol) / objective_size(program, value)
 
 
-def _matches_native(program: Program, x: Array, tol: float) -> bool:
-    """Multipliers can be too rough to prove a good point, and a native solve costs far less than another attempt."""
-    reference = NativeBackend().solve(program, tol=tol, time_limit=None, start=None)
-    if reference.status != "optimal" or reference.x is None:
-        return False
-    optimum = program.objective(reference.x)
-    is_level = abs(program.objective(x) - optimum) <= 0.3 * tol * objective_size(program, optimum)
-    return is_level and predictors_agree(program, reference.x, x, 0.5 * tol)
-
-
 def judged(program: Program, result: Result, tol: float) -> Result:
     """The result with the status that its point earns: a solver's tolerances are in other units than ours."""
     x, is_claimed = result.x, result.status == "optimal"
     if x is None or not np.isfinite(x).all():
         return replace(result, x=None, duals=None, status="failed" if is_claimed else result.status)
     is_feasible = violation(program, x) <= FEASIBILITY * max(tol, 1e-9) and program.objective(x) < np.inf
-    wanted = tol if is_claimed else tol / 10  # more is asked when the solver itself has doubts
-    if is_feasible and (
-        relative_gap(program, result, wanted) <= wanted or (is_claimed and _matches_native(program, x, tol))
-    ):
+    wanted = ROUGH_MULTIPLIERS * tol if is_claimed else tol / 10  # more is asked when the solver itself has doubts
+    if is_feasible and relative_gap(program, result, tol / 10) <= wanted:
         return replace(result, status="optimal")
     if result.status in ("time_limit", "unbounded"):
         return result

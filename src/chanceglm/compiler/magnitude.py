@@ -60,11 +60,11 @@ def natural_size(program: Program, origins: Sequence[Origin]) -> float:
         nearest = min(nearest, holding.min(initial=np.inf))
     size = max(needs, default=0.0)
     if not has_targets and (descent := _steepest_descent(program)).any():
-        travel = _travel(program, descent)
-        if 0 < travel < np.inf:
+        to_minimum, to_row = _travel(program, descent)
+        if not to_row:  # the way on lies along the rows that block it
+            to_row = nearest if not size or nearest < NEAR * size else 0.0
+        if (travel := min(to_minimum, to_row)) < np.inf:
             size = max(size, travel)
-        elif nearest < np.inf and (not size or nearest < NEAR * size):
-            size = max(size, nearest)
     return size if size and not 1 / NEAR_ONE < size < NEAR_ONE else 1.0
 
 
@@ -100,18 +100,18 @@ def _steepest_descent(program: Program) -> Array:
     return descent
 
 
-def _travel(program: Program, descent: Array) -> float:
-    """How far the objective falls along a direction from zero, before its curvature or a row stops it."""
+def _travel(program: Program, descent: Array) -> tuple[float, float]:
+    """How far from zero the objective's minimum lies along a direction, and how far the first row that opposes it."""
     direction, zero = descent / np.abs(descent).max(), np.zeros(program.size)
     curvature = program.ridge @ direction**2
     for loss in program.losses:
         curvature += loss.weights @ loss.predictors[0].linear(direction) ** 2
-    travel = descent @ direction / curvature if curvature else np.inf
+    to_minimum, to_row = descent @ direction / curvature if curvature else np.inf, np.inf
     slopes = program.with_offsets(lambda rows: np.zeros(rows.rows)).slacks(direction)
     for slacks, slope in zip(program.slacks(zero), slopes[: len(program.batches())], strict=False):
         falling = slope < 0
-        travel = min(travel, (np.maximum(slacks[falling], 0.0) / -slope[falling]).min(initial=np.inf))
-    return float(travel)
+        to_row = min(to_row, (np.maximum(slacks[falling], 0.0) / -slope[falling]).min(initial=np.inf))
+    return float(to_minimum), float(to_row)
 
 
 def _distance(squares: Loss) -> float:

@@ -48,9 +48,9 @@ class Scaling:
         return x
 
     def magnitudes(self, point: Array) -> Array:
-        """How large each entry of x can be, for points of the program as large as this one."""
+        """How large each entry of x can be, where each entry of the program's point is as large as here, or is 1."""
         z = np.zeros(len(self.scale))
-        z[slice(None) if self.keep is None else self.keep] = self.size * np.abs(point).max(initial=1.0)
+        z[slice(None) if self.keep is None else self.keep] = self.size * np.maximum(np.abs(point), 1.0)
         x = self.scale * z
         for block in self.blocks:
             x[block.pivots] = np.abs(block.matrix) @ z[block.columns]

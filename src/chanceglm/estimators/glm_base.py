@@ -83,7 +83,7 @@ class ChanceGLM(BaseEstimator):
         require_clear_of_boundary(solution, model)
         if len(model.y) <= model.w.shape[0] and not (self.l1 or self.l2 or solution.reports):
             solution = _shortest(solution, model)
-        if self.constraints and not deadline.passed and (note := collapse_note(solution)):
+        if self.constraints and (note := collapse_note(solution, deadline=deadline)):
             warnings.warn(note, UserWarning, stacklevel=2)
         intercept = solution[model.b] if isinstance(model.b, Variable) else np.zeros(model.w.shape[1:])[()]
         self.solution_, self.family_, self.n_iter_ = solution, model.family, solution.iterations

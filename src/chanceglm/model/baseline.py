@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from chanceglm.backends.deadline import NEVER, Deadline
 from chanceglm.errors import AccuracyWarning, SolveError
 from chanceglm.language.constraints import Constraint, Linear
 from chanceglm.language.convex import Convex
@@ -15,6 +16,7 @@ from chanceglm.language.losses import LossTerm
 from chanceglm.model.problem import Problem
 from chanceglm.model.solution import Solution
 from chanceglm.program import Array
+from chanceglm.program.limits import TooLargeError
 
 FLAT = 1e-4  # a predictor that varies by less than this share of its natural range is a constant
 
@@ -36,11 +38,11 @@ def equalities(problem: Problem) -> list[Linear]:
     return [given for given in problem.constraints if isinstance(given, Linear) and given.is_equality]
 
 
-def solve_quietly(problem: Problem) -> Solution:
+def solve_quietly(problem: Problem, deadline: Deadline = NEVER) -> Solution:
     """Solve a variant of a user's problem, by search if no convex backend takes it."""
     is_convex = not problem.compile().needs & {"nonconvex", "black-box"}
     with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
-        return problem.solve("auto" if is_convex else "ce")
+        return problem.solve("auto" if is_convex else "ce", time_limit=deadline.limit)
 
 
 def same_optimum(first: Solution, second: Solution) -> bool:
@@ -55,7 +57,7 @@ class Baseline:
     failure: str = ""
 
     @classmethod
-    def of(cls, solution: Solution) -> Baseline:
+    def of(cls, solution: Solution, deadline: Deadline = NEVER) -> Baseline:
         if not solution.reports:
             return cls(solution)
         given = solution.problem.objective
@@ -64,22 +66,22 @@ class Baseline:
             for factor, atom in given.atoms
         )
         objective = Convex(tuple(atoms), given.affine)
-        free = cls._solving(objective, [])
+        free = cls._solving(objective, [], deadline)
         if free.fit is None or not (ties := equalities(solution.problem)):
             return free
         # Equalities that cost nothing only choose among equally good fits, and keep the two fits comparable.
-        tied = cls._solving(objective, [*ties])
+        tied = cls._solving(objective, [*ties], deadline)
         return tied if tied.fit is not None and same_optimum(free.fit, tied.fit) else free
 
     @classmethod
-    def _solving(cls, objective: Convex, constraints: list[Constraint]) -> Baseline:
+    def _solving(cls, objective: Convex, constraints: list[Constraint], deadline: Deadline) -> Baseline:
         try:
-            return cls(solve_quietly(Problem(objective, constraints)))
-        except SolveError as error:
+            return cls(solve_quietly(Problem(objective, constraints), deadline))
+        except (SolveError, TooLargeError) as error:
             return cls(None, str(error))
 
 
-def collapse_note(solution: Solution, baseline: Baseline | None = None) -> str | None:
+def collapse_note(solution: Solution, baseline: Baseline | None = None, deadline: Deadline = NEVER) -> str | None:
     """A sentence if the fitted predictor is the same for all rows although the model lets it vary.
 
     The unconstrained fit is solved only once the predictor looks flat.
@@ -91,7 +93,7 @@ def collapse_note(solution: Solution, baseline: Baseline | None = None) -> str |
         generic = {key: np.cos(np.arange(1.0, len(value) + 1) ** 1.5) for key, value in solution.values.items()}
         if not _spread(term, generic):
             continue
-        baseline = baseline or Baseline.of(solution)
+        baseline = baseline or Baseline.of(solution, deadline)
         free = natural if baseline.fit is None else _spread(term, baseline.fit.values)
         outcome = f"to a constant: apart from any offset, every row gets the same {term.family.name} prediction"
         if spread < FLAT * free and free > 1e-8 * natural:

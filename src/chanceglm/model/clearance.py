@@ -8,6 +8,7 @@ nearby. It is found in units of the miss itself and so, as in iterative refineme
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
@@ -67,10 +68,8 @@ def _moved_inside(
             return Cleared(verdict)
         # Mapping back to the user's variables rounds again, so each round aims further inside.
         nearby = Neighbourhood(compiled, verdict, 2.0 * 4**attempt)
-        if not nearby.miss <= max(tol, FINEST) * max(1.0, float(np.abs(verdict.x).max())):
-            if not attempt:
-                return None  # that is no near miss, but the backend's failure
-            break
+        if not attempt and not nearby.violation <= max(tol, FINEST) * max(1.0, float(np.abs(verdict.x).max())):
+            return None  # that is no near miss, but the backend's failure
         if nearby.is_rounding:
             return Cleared(verdict) if verdict.is_feasible else None
         step = None if is_elastic else nearby.shortest_step(deadline, is_elastic=False)
@@ -103,24 +102,26 @@ class Batch:
         spread = None if self.spread is None else self.spread.take(rows)
         return Batch(self.bound.take(rows), spread, self.slacks[rows], self.clearances[rows], self.is_equality)
 
+    @cached_property
     def lengths(self) -> Array:
         squares = self.bound.row_squares()
         return np.sqrt(squares if self.spread is None else squares + self.spread.row_squares())
 
-    def distances(self) -> Array:
+    def distances(self, clearances: Array | float) -> Array:
         """How far x can move before each row falls short; negative if it already does. No step changes a constant."""
-        lengths, surplus = self.lengths(), -np.abs(self.slacks) if self.is_equality else self.slacks - self.clearances
+        lengths, surplus = self.lengths, -np.abs(self.slacks) if self.is_equality else self.slacks - clearances
         return np.divide(surplus, lengths, out=np.full(len(lengths), np.inf), where=lengths > 0)
 
 
 class Neighbourhood:
-    """The constraints near a point. `miss` is how far it lies from the furthest row that it should be inside."""
+    """The constraints near a point. It lies `violation` outside the furthest row, and `miss` short of its clearance."""
 
     def __init__(self, compiled: Compiled, verdict: Verdict, clearances: float) -> None:
         self.program, self.x = compiled.program, verdict.x
         self.noise = ROUNDING * max(1.0, float(np.abs(self.x).max())) * clearances
         batches = self._batches(compiled, verdict, clearances)
-        distances = [batch.distances() for batch in batches]
+        distances = [batch.distances(batch.clearances) for batch in batches]
+        self.violation = max([0.0, *(-float(batch.distances(0.0).min()) for batch in batches)])
         self.miss = max([self.noise, *(-float(own.min()) for own in distances)])
         #: Whether the point is as near to its bounds as floating point allows, and no probability is in doubt.
         self.is_rounding = self.miss == self.noise and not (verdict.rows.clearances[verdict.in_doubt] > 0).any()
@@ -174,7 +175,7 @@ class Neighbourhood:
         for batch in self.batches:
             bound, spread, is_flat = self._zoomed(batch)
             is_guarded = batch.clearances > 0
-            aims = is_guarded * ((batch.clearances / batch.lengths() + self.noise) / self.miss + MARGIN)
+            aims = is_guarded * ((batch.clearances / batch.lengths + self.noise) / self.miss + MARGIN)
             bound = bound.with_offset(bound.offset - aims).widened(width)
             if is_elastic and is_guarded.any():
                 own = np.maximum(first + np.cumsum(is_guarded) - 1, first)
@@ -205,7 +206,7 @@ class Neighbourhood:
 
     def _zoomed(self, batch: Batch) -> tuple[AffineMap, Spread | None, Array]:
         """The rows as functions of d, at unit length, and the mask of those that are linear or were made so."""
-        x, factors = self.x, 1 / batch.lengths()
+        x, factors = self.x, 1 / batch.lengths
         bound, slacks = batch.bound.scaled(factors), batch.slacks * factors / self.miss
         if batch.spread is None:
             return bound.with_offset(slacks), None, np.ones(len(slacks), dtype=bool)

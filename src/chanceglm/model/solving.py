@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -21,11 +22,13 @@ from chanceglm.language.expressions import Values, Variable
 from chanceglm.language.inputs import numbers
 from chanceglm.language.losses import LossTerm
 from chanceglm.model.existence import require_attained
+from chanceglm.model.existence.linear_terms import has_linear_term
 from chanceglm.model.infeasibility import require_feasible
 from chanceglm.model.routing import automatic
 from chanceglm.model.solution import ConstraintReport, Solution
 from chanceglm.model.trials import PRICED_CLEARANCES, Trial, Trials
 from chanceglm.model.unboundedness import open_costs, require_bounded
+from chanceglm.program.limits import TooLargeError
 from chanceglm.program.memo import Memo
 from chanceglm.wording import first_few
 
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
 
 ACTIVE = 3e-6  # the slack, as a share of its scale, under which a row counts as binding
 MOST_STRETCHES = 3
+FINER = 1e-3  # of the tolerance, for a backend that met its own test of optimality but not ours
 #: Entries of a program up to which `auto` lets a general solver improve on a feasible point: about a minute's work.
 MOST_RESCUED = 3_000_000
 
@@ -43,8 +47,6 @@ def solve_problem(
 ) -> Solution:
     if not 0 < tol < 1:
         raise ValueError(f"tol must be between 0 and 1, but is {tol}")
-    if time_limit is not None and not time_limit >= 0:
-        raise ValueError(f"time_limit must be a number of seconds, zero or more, but is {time_limit}")
     began, deadline = time.perf_counter(), Deadline(time_limit)
     compiled = problem.compiled_with(memo)
     compile_time = time.perf_counter() - began
@@ -96,35 +98,42 @@ def _further_trials(trials: Trials, diagnosis: Diagnosis, others: Sequence[str |
         return
     yield
     if first.result.status == "optimal":
-        yield from _references(trials, first)
+        yield from _confirmations(trials, first)
     diagnosis.require_solvable(trials.best())
     yield
     yield from _stretched_trials(trials, first)
     if first.result.status != "optimal":
-        yield from _references(trials, trials.best())
+        yield from _confirmations(trials, trials.best())
+    entries = sum(rows.stored_entries for rows in first.compiled.program.maps())
     for name in others:
-        entries = sum(rows.stored_entries for rows in first.compiled.program.maps())
         if trials.best().answer is None or entries <= MOST_RESCUED:
             trial = trials.run(first.compiled, get_backend(name), None)
             yield
-            yield from _references(trials, trial)
+            yield from _confirmations(trials, trial)
             yield from _stretched_trials(trials, trial)
 
 
-def _references(trials: Trials, trial: Trial) -> Iterator[None]:
-    """Native solves, for a point that its own multipliers do not prove. At an apex only the full method's may."""
+def _confirmations(trials: Trials, trial: Trial) -> Iterator[None]:
+    """For a point that its own multipliers do not prove: native solves to compare it with, then a finer solve.
+
+    At an apex only the multipliers of the full interior-point method may prove a point.
+    """
     references: list[Backend] = [NativeBackend(), NativeBackend(shortcuts=False)]
-    is_native = trial.backend in references
-    if is_native:
-        references = references[references.index(trial.backend) + 1 :] if trial.result.status == "optimal" else []
-    elif trial.answer is None or any(earlier.backend in references for earlier in trials.candidates):
-        return
-    for backend in references:
-        start = None if trial.answer is None else trial.answer.x
-        reference = trials.run(trial.compiled, backend, start, is_candidate=is_native)
+    is_claimed = trial.result.status == "optimal"
+    if trial.backend in references:
+        if is_claimed and trial.backend == references[0]:
+            trials.run(trial.compiled, references[1], None)
+            yield
+    elif trial.answer is not None and not any(earlier.backend in references for earlier in trials.candidates):
+        for backend in references:
+            if trials.optimum is None:
+                reference = trials.run(trial.compiled, backend, trial.answer.x, is_candidate=False)
+                yield
+                if reference.result.status != "optimal":
+                    break
+    if is_claimed and trial.found is not None:
+        trials.run(trial.compiled, trial.backend, None, aim=FINER)
         yield
-        if trials.is_proved(reference) or reference.result.status != "optimal":
-            return
 
 
 def _stretched_trials(trials: Trials, trial: Trial) -> Iterator[None]:
@@ -147,12 +156,17 @@ class Diagnosis:
     @cached_property
     def is_feasible(self) -> bool:
         """Whether the constraints are known not to conflict."""
-        return require_feasible(self.problem, self.deadline)
+        with suppress(TooLargeError):
+            return require_feasible(self.problem, self.deadline)
+        return False
 
     @cached_property
     def floor_doubt(self) -> str | None:
         """Why it is undecided whether the objective has a floor, if it is."""
-        return require_bounded(self.problem.compiled, self.deadline)
+        try:
+            return require_bounded(self.problem.compiled, self.deadline)
+        except TooLargeError as error:
+            return f"Whether the objective has a floor is undecided: {error}."
 
     def require_solvable(self, trial: Trial) -> None:
         """Look for the reason why a backend failed in the problem itself."""
@@ -168,13 +182,13 @@ class Diagnosis:
         if compiled.program.losses:
             found = trial.answer or trial.found
             x = None if found is None else found.x if trial.compiled is compiled else compiled.point(found.values)
-            doubt = require_attained(compiled, x, self.problem.objective, self.memo)
+            doubt = require_attained(compiled, x, self.problem.objective, self.memo, self.deadline)
         return doubt or (floor_doubt if is_proved else None)
 
     def _has_unseen_cost(self, trial: Trial) -> bool:
         """Whether some linear cost is too small for the gap to show that it falls without limit."""
         assert trial.answer is not None
-        is_linear = bool(self.problem.objective.affine.terms)
+        is_linear = has_linear_term(self.problem.objective)
         return is_linear and bool((open_costs(trial.compiled.program) < 10 * trial.answer.allowed).any())
 
 

@@ -13,6 +13,7 @@ from chanceglm.compiler import Compiled
 from chanceglm.model.clearance import cleared
 from chanceglm.model.verifier import FINEST, Verdict, verify
 from chanceglm.program import Array, Duals
+from chanceglm.program.limits import TooLargeError
 from chanceglm.program.optimality import predictors_agree
 
 PRICED_CLEARANCES = 20.0  # the most that the step inside aims for, in its first two rounds
@@ -48,21 +49,32 @@ class Trials:
     tol: float
     deadline: Deadline
     candidates: list[Trial] = field(default_factory=list)
+    #: The first call of either kind that its own multipliers proved optimal.
+    optimum: Trial | None = None
     #: The seconds spent in the candidates' backends.
     seconds: float = 0.0
 
-    def run(self, compiled: Compiled, backend: Backend, start: Array | None, *, is_candidate: bool = True) -> Trial:
-        """Call a backend and judge its result. A proved optimum may also confirm an earlier candidate."""
+    def run(
+        self, compiled: Compiled, backend: Backend, start: Array | None, *, aim: float = 1.0, is_candidate: bool = True
+    ) -> Trial:
+        """Call a backend at `aim` times the tolerance, and judge its result. A proved optimum may confirm others."""
         began = time.perf_counter()
-        result = backend.solve(compiled.program, tol=self.tol, time_limit=self.deadline.limit, start=start)
+        try:
+            result = backend.solve(compiled.program, tol=aim * self.tol, time_limit=self.deadline.limit, start=start)
+        except TooLargeError as error:
+            if not self.candidates:
+                raise
+            result = Result("failed", message=str(error))
         self.seconds += (time.perf_counter() - began) * is_candidate
         if not isinstance(result, Result):
             raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
         trial = self._judged(compiled, backend, result)
-        if self.is_proved(trial):
-            self.candidates = [self._compared(earlier, trial) for earlier in self.candidates]
+        if self.optimum is None and self.is_proved(trial):
+            self.optimum = trial
         if is_candidate:
             self.candidates.append(trial)
+        if self.optimum is not None:
+            self.candidates = [self._compared(candidate, self.optimum) for candidate in self.candidates]
         return trial
 
     def is_proved(self, trial: Trial) -> bool:
@@ -85,7 +97,8 @@ class Trials:
         answer, multipliers = inside.verdict, None
         if gap <= found.allowed:
             multipliers = compiled.multipliers(result.duals or Duals())
-            gap += max(0.0, answer.objective - found.objective - _price_of_rounding(answer, multipliers))
+            gap += max(0.0, answer.objective - found.objective)
+            answer = replace(answer, allowed=answer.allowed + _price_of_rounding(found, answer, multipliers))
         return Trial(compiled, backend, result, found, answer, inside.is_wedged, gap, multipliers)
 
     def _compared(self, trial: Trial, proved: Trial) -> Trial:
@@ -93,17 +106,17 @@ class Trials:
         answer, optimum = trial.answer, proved.answer
         if answer is None or optimum is None or self.is_proved(trial):
             return trial
-        gap = abs(answer.objective - optimum.objective) + proved.gap
+        # The optimum lies below the proved point by no more than its gap.
+        above = answer.objective - optimum.objective
+        gap, allowed = max(above + proved.gap, -above), optimum.allowed
         x = answer.x if trial.compiled is proved.compiled else proved.compiled.point(answer.values)
-        if gap <= answer.allowed and not predictors_agree(proved.compiled.program, optimum.x, x, self.tol):
+        if gap <= allowed and not predictors_agree(proved.compiled.program, optimum.x, x, self.tol):
             return trial
-        return replace(
-            trial, gap=min(gap, trial.gap), multipliers=proved.multipliers if gap <= answer.allowed else None
-        )
+        multipliers = proved.multipliers if gap <= allowed else None
+        return replace(trial, answer=replace(answer, allowed=allowed), gap=min(gap, trial.gap), multipliers=multipliers)
 
 
-def _price_of_rounding(answer: Verdict, multipliers: Array) -> float:
+def _price_of_rounding(found: Verdict, answer: Verdict, multipliers: Array) -> float:
     """What the clearances cost. No point that keeps its probabilities through rounding can avoid that."""
-    rows = answer.rows
-    kept = np.clip(rows.slacks, 0.0, PRICED_CLEARANCES * np.maximum(rows.clearances, 0.0))
+    kept = np.clip(answer.rows.slacks, 0.0, PRICED_CLEARANCES * np.maximum(found.rows.clearances, 0.0))
     return float(np.abs(multipliers) @ kept)

@@ -54,6 +54,9 @@ def starting_point(program: Program, layout: Layout) -> Array | None:
             weights, pulls = _working_response(loss)
             system.add(loss.predictors[0], weights)
             right += loss.predictors[0].adjoint(pulls)
+        for cone in program.cones:
+            if len(cone.bound.columns) <= 1 and (costs := cone.bound.linear(program.linear)).min() > 0:
+                system.add(*cone.spread.gram_rows(costs))  # a norm that costs holds the start back, as a ridge does
         if system.factor():
             x = system.solve(right, np.zeros(0))[0]
     point = _inside_domain(Smooth(program), x)

@@ -65,7 +65,12 @@ def can_cancel(objective: Convex) -> bool:
             slopes = [slope for slope, _ in pieces]
             if np.any(reduce(np.minimum, slopes) > 0) or np.any(reduce(np.maximum, slopes) < 0):
                 return True
-    return bool(objective.affine.terms) or any(isinstance(atom, TailMean) for _, atom in objective.atoms)
+    return has_linear_term(objective) or any(isinstance(atom, TailMean) for _, atom in objective.atoms)
+
+
+def has_linear_term(objective: Convex) -> bool:
+    """Whether the user gave some variable a cost that is not zero."""
+    return any(block.term_sizes(np.ones(variable.size)).any() for variable, block in objective.affine.terms)
 
 
 def one_sided_l1(program: Program) -> Program:
