@@ -85,7 +85,7 @@ def compile_problem(
     program = replace(program, notes=(*notes, *dropped), stakes=stakes)
     return Compiled(
         program, constant, tuple(variables), tuple(declared), evaluate, ranges, definitions, scaling, origins, lengths,
-        dropped,
+        dropped, objective.has_costs,
     )  # fmt: skip
 
 

@@ -49,6 +49,8 @@ class Compiled:
     origins: list[Origin]
     row_lengths: list[Array]
     remarks: tuple[str, ...]
+    #: Whether the user gave some variable a linear cost, as kinks and norms give their own variables.
+    has_costs: bool
 
     @property
     def slot_count(self) -> int:

@@ -12,12 +12,11 @@ import numpy as np
 
 from chanceglm.compiler.builder import Origin
 from chanceglm.program import AffineMap, Array, Loss, Program
-from chanceglm.program.affine import NOISE, sampled_rows
+from chanceglm.program.affine import LAST_DIGIT, sampled_rows
 
 SAMPLE_ROWS = 500
 NEAR_ONE = 8.0  # a factor within this of 1 is not worth applying
 FEW_ROWS = 50  # a longer batch is taken for data
-FAR = 1e3  # from this factor on, a solver's start and tolerances do not suit the answer
 NEAR = 100.0  # a constant within this factor of the size that is needed is no loose bound
 
 
@@ -72,22 +71,9 @@ def nearest_constant(program: Program, origins: Sequence[Origin]) -> float:
     """The distance, at most 1, from zero to the nearest row that misses it. Rows of data count as one."""
     nearest = 1.0
     for distances in _signed_distances(program, origins):
-        if len(distances := np.abs(distances[np.abs(distances) > NOISE])):
+        if len(distances := np.abs(distances[np.abs(distances) > LAST_DIGIT])):
             nearest = min(nearest, float(distances.min() if len(distances) <= FEW_ROWS else np.median(distances)))
     return nearest
-
-
-def stretch_factors(program: Program, x: Array) -> Array | None:
-    """Factors that would bring a point found by a solver to about 1, or None if it is near enough to that."""
-    sizes = np.abs(x)
-    if sizes.max() > FAR:
-        return np.where(sizes > NEAR, sizes, 1.0)
-    if 0 < sizes.max() < 1 / FAR:
-        return np.full(len(x), sizes.max())
-    is_costed = (program.linear != 0) | ~program.unpenalised()
-    if not program.losses and 0 < sizes[is_costed].max(initial=0.0) < 1 / FAR:
-        return np.where(sizes < 1 / FAR, sizes[is_costed].max(), 1.0)
-    return None
 
 
 def _steepest_descent(program: Program) -> Array:

@@ -16,7 +16,7 @@ from chanceglm.language.convex import L1, Abs, Atom, Convex, Norm, SumSquares
 from chanceglm.language.expressions import Expression
 from chanceglm.language.losses import LossTerm
 from chanceglm.program import AffineMap, Array, Program, Stakes
-from chanceglm.program.affine import NOISE, sampled_rows
+from chanceglm.program.affine import LAST_DIGIT, sampled_rows
 
 UNEVEN = 100.0  # how many times lighter than the average some rows may be before they get a finer tolerance
 MANY_ROWS = 100  # from which an objective counts as zero only below the stake of one row
@@ -48,7 +48,7 @@ def stakes_of_costs(program: Program, origins: Sequence[Origin], user_size: int)
     costs = (np.abs(program.linear) + program.l1) * distance + program.ridge * distance**2
     squares = [loss.weights.mean() * distance**2 for loss in program.losses]
     own = np.concatenate([costs[:user_size], [costs[user_size:].max(initial=0.0)], squares])
-    return Stakes(1e-2 * float(own.min(where=own > NOISE * own.max(), initial=own.max()) or 1.0), 0.0)
+    return Stakes(1e-2 * float(own.min(where=own > LAST_DIGIT * own.max(), initial=own.max()) or 1.0), 0.0)
 
 
 def _floor(atom: Atom) -> float:

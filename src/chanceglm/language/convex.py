@@ -94,6 +94,11 @@ class Convex(Operand):
     def shape(self) -> Shape:
         return self.affine.shape
 
+    @property
+    def has_costs(self) -> bool:
+        """Whether some variable has a coefficient in the affine part that is not zero."""
+        return any(block.term_sizes(np.ones(variable.size)).any() for variable, block in self.affine.terms)
+
     def __add__(self, other: Any) -> Convex:
         if isinstance(other, Convex):
             return Convex(self.atoms + other.atoms, self.affine + other.affine)

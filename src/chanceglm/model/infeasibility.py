@@ -17,7 +17,9 @@ from chanceglm.language.expressions import fixed
 from chanceglm.language.random_expressions import RandomExpression
 from chanceglm.language.traversal import variables_in
 from chanceglm.model.existence.declared import rounding_noise
-from chanceglm.program import AffineMap, Array, ConeBatch, Program
+from chanceglm.model.rescaling import free_travel
+from chanceglm.program import AffineMap, Array, ConeBatch, Duals, Program
+from chanceglm.program.affine import NOISE
 from chanceglm.program.optimality import optimality_gap
 from chanceglm.wording import first_few
 
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 MOST_FILTERED = 30  # constraints up to which a conflict is reduced until none can be left out
 MOST_ROWS = 8  # that a message names
 CONFLICT = 5e-9  # the least relaxation that counts
+BLAMELESS = 1e-5  # a multiplier under this share of the largest is the solver's noise
 
 
 def require_feasible(problem: Problem, deadline: Deadline) -> bool:
@@ -94,7 +97,7 @@ def _phase_one(compiled: Compiled, deadline: Deadline) -> tuple[bool, list[Array
     blame = np.zeros(compiled.slot_count)
     for origin, multipliers in zip(compiled.origins, z, strict=True):
         blame += np.bincount(origin.slots, multipliers, len(blame))
-    blame[blame < 1e-5 * blame.max()] = 0.0
+    blame[blame < BLAMELESS * blame.max()] = 0.0
     return False, [blame[entry.slots] for entry in compiled.declared]
 
 
@@ -121,8 +124,23 @@ def _least_relaxation(given: Program, deadline: Deadline) -> tuple[Array | None,
     if result.x is None or result.duals is None:
         return None, np.inf, None
     x, t = result.x[:-1], result.x[-1]
-    if t - optimality_gap(phase_one, result.x, result.duals, t, 0.0) <= CONFLICT:
+    least = t - optimality_gap(phase_one, result.x, result.duals, t, 0.0)
+    if least <= CONFLICT or least - _distant_relief(phase_one, result.x, result.duals) <= CONFLICT:
         return x, float(t - min(slack.min() for slack in phase_one.slacks(result.x))), None
     duals, linear, pairs = result.duals.inequalities, len(program.inequalities), len(opposites)
     net = [np.abs(duals[linear + k] - duals[linear + pairs + k]) for k in range(pairs)]
     return x, t, [*duals[:linear], *net, *result.duals.cones]
+
+
+def _distant_relief(phase_one: Program, x: Array, duals: Duals) -> float:
+    """The most that one variable could ease the linear rows in conflict, through coefficients too small for the gap."""
+    largest = max(z.max(initial=0.0) for z in (*duals.inequalities, *duals.cones))
+    pull, gross = np.zeros(phase_one.size), np.zeros(phase_one.size)
+    for rows, z in zip(phase_one.inequalities, duals.inequalities, strict=True):
+        blamed = np.flatnonzero(z > BLAMELESS * largest)
+        entries = rows.take(blamed).to_sparse()
+        pull, gross = pull + z[blamed] @ entries, gross + z[blamed] @ abs(entries)
+    columns = np.flatnonzero((np.abs(pull) > np.maximum(gross / 2, NOISE * largest)) & (gross < BLAMELESS * largest))
+    if not len(columns):
+        return 0.0
+    return float((np.abs(pull[columns]) * free_travel(phase_one, x, columns, np.sign(pull[columns]))).max())

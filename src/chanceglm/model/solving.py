@@ -15,15 +15,14 @@ from chanceglm.backends.base import CONVEX, Backend
 from chanceglm.backends.deadline import Deadline
 from chanceglm.backends.native import NativeBackend
 from chanceglm.backends.registry import get_backend, require_support
-from chanceglm.compiler.magnitude import stretch_factors
 from chanceglm.errors import AccuracyWarning, InfeasibleError, SolveError, TimeLimitError
 from chanceglm.language.constraints import Chance
 from chanceglm.language.expressions import Values, Variable
 from chanceglm.language.inputs import numbers
 from chanceglm.language.losses import LossTerm
 from chanceglm.model.existence import require_attained
-from chanceglm.model.existence.linear_terms import has_linear_term
 from chanceglm.model.infeasibility import require_feasible
+from chanceglm.model.rescaling import stretch_factors
 from chanceglm.model.routing import automatic
 from chanceglm.model.solution import ConstraintReport, Solution
 from chanceglm.model.trials import PRICED_CLEARANCES, Trial, Trials
@@ -139,7 +138,10 @@ def _confirmations(trials: Trials, trial: Trial) -> Iterator[None]:
 def _stretched_trials(trials: Trials, trial: Trial) -> Iterator[None]:
     """The same backend again, while its point shows that the variables are of another size than presolve foresaw."""
     for _ in range(MOST_STRETCHES):
-        if trial.found is None or (factors := stretch_factors(trial.compiled.program, trial.found.x)) is None:
+        if (point := trial.answer or trial.found) is None:
+            return
+        factors = stretch_factors(trial.compiled.program, point.x, trials.tol, is_feasible=point.is_feasible)
+        if factors is None:
             return
         before, trial = trial.answer, trials.run(trial.compiled.stretched(factors), trial.backend, None)
         yield
@@ -188,8 +190,7 @@ class Diagnosis:
     def _has_unseen_cost(self, trial: Trial) -> bool:
         """Whether some linear cost is too small for the gap to show that it falls without limit."""
         assert trial.answer is not None
-        is_linear = has_linear_term(self.problem.objective)
-        return is_linear and bool((open_costs(trial.compiled.program) < 10 * trial.answer.allowed).any())
+        return trial.compiled.has_costs and bool((open_costs(trial.compiled.program) < 10 * trial.answer.allowed).any())
 
 
 def _explain_failure(trial: Trial, diagnosis: Diagnosis) -> NoReturn:

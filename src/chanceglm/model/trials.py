@@ -11,6 +11,7 @@ from chanceglm.backends.base import Backend, Result
 from chanceglm.backends.deadline import Deadline
 from chanceglm.compiler import Compiled
 from chanceglm.model.clearance import cleared
+from chanceglm.model.rescaling import unseen_moves
 from chanceglm.model.verifier import FINEST, Verdict, verify
 from chanceglm.program import Array, Duals
 from chanceglm.program.limits import TooLargeError
@@ -91,6 +92,8 @@ class Trials:
         if found is None or not np.isfinite(found.objective):
             return Trial(compiled, backend, result, found)
         gap = found.gap(compiled, result.duals, self.tol) if backend.proves_optimality else np.inf
+        if compiled.has_costs and unseen_moves(compiled.program, found.x, found.allowed).any():
+            gap = np.inf
         budget = (found.allowed - (gap if gap <= found.allowed else 0.0)) / 2
         if (inside := cleared(compiled, found, self.tol, self.deadline, budget)) is None:
             return Trial(compiled, backend, result, found)
@@ -113,7 +116,7 @@ class Trials:
         if gap <= allowed and not predictors_agree(proved.compiled.program, optimum.x, x, self.tol):
             return trial
         multipliers = proved.multipliers if gap <= allowed else None
-        return replace(trial, answer=replace(answer, allowed=allowed), gap=min(gap, trial.gap), multipliers=multipliers)
+        return replace(trial, answer=replace(answer, allowed=allowed), gap=gap, multipliers=multipliers)
 
 
 def _price_of_rounding(found: Verdict, answer: Verdict, multipliers: Array) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from chanceglm.backends.registry import get_backend
 from chanceglm.compiler import Compiled
 from chanceglm.compiler.scaling import scale_rows
 from chanceglm.errors import UnboundedError
+from chanceglm.model.rescaling import costed_travel
 from chanceglm.program import AffineMap, Array, Loss, Program
 
 RAY_ACCURACY = 1e-5  # of the terms of a row; the ray's own small entries are known only to about this
@@ -33,6 +35,9 @@ def require_bounded(compiled: Compiled, deadline: Deadline) -> str | None:
     program = compiled.program
     if not len(open_costs(program)) or not program.needs.isdisjoint({"nonconvex", "black-box"}):
         return None
+    # A variable that falls alone shows however small its cost, which the program below may not resolve.
+    if (is_loose := costed_travel(program, np.zeros(program.size), np.inf) == np.inf).any():
+        _raise_unbounded(compiled, -np.sign(program.linear) * is_loose)
     live = np.flatnonzero(program.ridge == 0)
     recession = _recession_program(program.restricted(live))
     result = get_backend("native").solve(recession, tol=1e-6, time_limit=deadline.limit, start=None)
@@ -49,6 +54,10 @@ def require_bounded(compiled: Compiled, deadline: Deadline) -> str | None:
         return doubt
     v = np.zeros(program.size)
     v[live] = ray[: len(live)]
+    _raise_unbounded(compiled, v)
+
+
+def _raise_unbounded(compiled: Compiled, v: Array) -> NoReturn:
     direction = compiled.direction(v)
     names = [variable.name for variable in compiled.variables if direction[variable.key].any()]
     raise UnboundedError(

@@ -123,11 +123,12 @@ def _measure(compiled: Compiled, values: dict[int, Array]) -> tuple[dict[int, Ar
 def _data_noise(compiled: Compiled, x: Array, values: Values) -> Array:
     """Per slot, what rounding in the data can add to a row whose real terms all vanish, as 1e-17 for a zero does.
 
-    That is the rounding of the row with every variable as large as the largest. A variable's magnitude in the program
-    can lower this allowance, and never raise it.
+    That is the rounding of the row with each entry as large as its variable's largest, or as 1 if any variable is.
+    An entry's magnitude in the program can lower this allowance, and never raise it.
     """
-    largest = max(float(np.abs(values[variable.key]).max()) for variable in compiled.variables)
-    typical = {key: np.minimum(magnitude, largest) for key, magnitude in compiled.magnitudes(x).items()}
+    largest = {key: float(np.abs(value).max()) for key, value in values.items()}
+    least = min(1.0, max(largest[variable.key] for variable in compiled.variables))
+    typical = {key: np.minimum(own, max(largest[key], least)) for key, own in compiled.magnitudes(x).items()}
     parts = ((entry.slots, entry.rewrite.measure(typical)) for entry in compiled.declared)
     return ROUNDING * Measures.of_parts(compiled.slot_count, parts).sizes
 

@@ -14,6 +14,7 @@ from scipy.linalg.lapack import dpstrf
 Array: TypeAlias = NDArray[Any]
 
 NO_COLUMNS = np.zeros(0, dtype=np.intp)
+LAST_DIGIT = np.finfo(float).eps / 2  # adding a smaller share of a number does not change it
 ROUNDING = 8 * np.finfo(float).eps  # the error of a sum, as a share of the sum of its terms' absolute values
 NOISE = 1e-13  # a number of this share of its like is what rounding has left of a zero
 TINY = np.finfo(float).tiny

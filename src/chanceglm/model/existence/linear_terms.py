@@ -65,12 +65,7 @@ def can_cancel(objective: Convex) -> bool:
             slopes = [slope for slope, _ in pieces]
             if np.any(reduce(np.minimum, slopes) > 0) or np.any(reduce(np.maximum, slopes) < 0):
                 return True
-    return has_linear_term(objective) or any(isinstance(atom, TailMean) for _, atom in objective.atoms)
-
-
-def has_linear_term(objective: Convex) -> bool:
-    """Whether the user gave some variable a cost that is not zero."""
-    return any(block.term_sizes(np.ones(variable.size)).any() for variable, block in objective.affine.terms)
+    return objective.has_costs or any(isinstance(atom, TailMean) for _, atom in objective.atoms)
 
 
 def one_sided_l1(program: Program) -> Program:
