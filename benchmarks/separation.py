@@ -12,7 +12,7 @@ import numpy as np
 
 import chanceglm as cg
 from chanceglm.backends.registry import get_backend
-from chanceglm.model.existence import require_attained
+from chanceglm.diagnosis.existence import require_attained
 
 
 def best(function, repeats=3):

@@ -3,9 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+from chanceglm.attempts import Attempt, attempts_table
+
 
 class SolveError(Exception):
     """The problem has no usable answer, or the backend found none."""
+
+    record: tuple[Attempt, ...] = ()
+
+    @property
+    def attempts(self) -> Any:
+        """A table with a row for each call of a solver that came before the error."""
+        return attempts_table(self.record)
 
 
 class InfeasibleError(SolveError):

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 import chanceglm as cg
-from chanceglm.backends import deadline, isolation
-from chanceglm.backends.completion import Landscape, landscape
+from chanceglm.backends.ce.completion import Landscape, landscape
 from chanceglm.backends.cvxpy_backend import CvxpyBackend
+from chanceglm.backends.outside import isolation
 from chanceglm.backends.registry import get_backend
+from chanceglm.program import deadline
 from tests.references import REFERENCES
 
 
@@ -58,7 +59,7 @@ def test_an_interrupt_that_ecos_does_not_report_is_raised(monkeypatch):
 
 
 def test_a_long_set_up_runs_where_ctrl_c_can_end_it(monkeypatch):
-    monkeypatch.setattr("chanceglm.backends.cvxpy_backend.LONG_SET_UP", 0)
+    monkeypatch.setattr("chanceglm.backends.cvxpy_backend.backend.LONG_SET_UP", 0)
     monkeypatch.delattr("scs.solve")  # from this process only
     assert small_problem().solve("scs").objective == pytest.approx(1)
 
@@ -114,7 +115,7 @@ def test_a_small_program_stays_in_this_process(time_limit):
 
 
 def test_native_begins_no_step_that_cannot_end_in_time(monkeypatch):
-    monkeypatch.setattr("chanceglm.backends.native.layout.OPERATIONS_PER_SECOND", 1e-6)
+    monkeypatch.setattr("chanceglm.linalg.layout.OPERATIONS_PER_SECOND", 1e-6)
     result = get_backend("native").solve(small_problem().compile(), tol=1e-6, time_limit=600, start=None)
     assert (result.status, result.iterations) == ("time_limit", 0)
 

@@ -7,11 +7,11 @@ import pytest
 from scipy.optimize import OptimizeResult, linprog
 
 import chanceglm as cg
-from chanceglm.backends import nnls
 from chanceglm.backends.cvxopt_backend import CvxoptBackend
 from chanceglm.backends.cvxpy_backend import CvxpyBackend
-from chanceglm.backends.native.quadratic import solve_quadratic
 from chanceglm.backends.registry import get_backend
+from chanceglm.linalg import nnls
+from chanceglm.linalg.quadratic import solve_quadratic
 from chanceglm.program import AffineMap, Program
 from tests.references import REFERENCES
 

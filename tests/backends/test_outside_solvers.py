@@ -12,11 +12,11 @@ from sklearn.linear_model import QuantileRegressor
 
 import chanceglm as cg
 from chanceglm import bench
-from chanceglm.backends import deadline
 from chanceglm.backends.cvxpy_backend import CvxpyBackend
-from chanceglm.backends.cvxpy_form import to_cvxpy
+from chanceglm.backends.cvxpy_backend.form import to_cvxpy
 from chanceglm.backends.registry import get_backend
-from chanceglm.model.conformance_cases import all_cases
+from chanceglm.program import deadline
+from chanceglm.testing.backend_cases import all_cases
 from tests.backends.hard_problems import KINDS, hard_problem
 from tests.references import REFERENCES, InverseGaussian
 

@@ -42,7 +42,7 @@ def test_an_unknown_name_lists_the_choices(given, hint):
 
 @pytest.mark.parametrize(("name", "module"), [("ecos", cvxpy_backend), ("cvxopt", cvxopt_backend)])
 def test_a_missing_extra_gives_the_line_that_installs_it(name, module, monkeypatch):
-    monkeypatch.setattr(module, "find_spec", lambda package: package != name)
+    monkeypatch.setattr(module.backend, "find_spec", lambda package: package != name)
     with pytest.raises(cg.UnsupportedError, match=f"pip install {name}.*would work now: native, clarabel"):
         cattle_feed().solve(name)
 

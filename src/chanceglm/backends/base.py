@@ -7,9 +7,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from chanceglm.attempts import Attempt
 from chanceglm.program import Array, Duals, Program
 
 Status: TypeAlias = Literal["optimal", "feasible", "infeasible", "unbounded", "time_limit", "failed"]
+
+STOPPED = {"optimal": "converged", "feasible": "inaccurate", "time_limit": "time limit"}
 
 CONVEX = frozenset({"quadratic", "smooth", "cones"})
 
@@ -20,6 +23,7 @@ class Result:
 
     Give the best point found whatever the status. With `duals` optimality is checked directly; without them,
     against a native solve. `message` keeps the solver's own words, and `method` says how it went about it.
+    A backend that calls its solver more than once lists the calls in `attempts`.
     """
 
     status: Status
@@ -28,6 +32,7 @@ class Result:
     iterations: int = 0
     message: str = ""
     method: str = ""
+    attempts: tuple[Attempt, ...] = ()
 
 
 class Backend(ABC):
@@ -41,9 +46,23 @@ class Backend(ABC):
         """None if the backend can run here, else a sentence with the line that installs it."""
         return None
 
+    def without_rescue(self) -> Backend:
+        """The backend that calls its solver once, whatever comes of it."""
+        return self
+
+    def for_path(self) -> Backend:
+        """The backend for a sequence of like programs. It may keep from each solve what would speed up the next."""
+        return self
+
     @abstractmethod
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
         """Minimise the program. The answer must pass a check at relative accuracy `tol`, so aim well below it."""
+
+
+def attempt_of(result: Result, solver: str, seconds: float) -> Attempt:
+    """The record of a single call, which is logged."""
+    words, stopped = result.message or result.status, STOPPED.get(result.status, result.status)
+    return Attempt(solver, result.method or solver, words, stopped, result.iterations, seconds).logged()
 
 
 def require_known_options(solver: str, given: Iterable[str], known: Collection[str]) -> None:

@@ -18,8 +18,8 @@ BUILT_IN: dict[str, tuple[str, ...]] = {
     "ecos": (CVXPY, "ECOS"),
     "scs": (CVXPY, "SCS"),
     "cvxopt": ("chanceglm.backends.cvxopt_backend:CvxoptBackend",),
-    "linprog": ("chanceglm.backends.linprog_backend:LinprogBackend",),
-    "ce": ("chanceglm.backends.ce_backend:CrossEntropyBackend",),
+    "linprog": ("chanceglm.backends.linprog.backend:LinprogBackend",),
+    "ce": ("chanceglm.backends.ce.backend:CrossEntropyBackend",),
 }
 VARIANTS = {"cvxpy": CVXPY, "linprog": BUILT_IN["linprog"][0]}  # "cvxpy:NAME", "linprog:simplex"
 

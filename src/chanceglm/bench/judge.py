@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from chanceglm.backends.deadline import Deadline
 from chanceglm.bench.cases import Arrays, Case
 from chanceglm.bench.contestants import Answer
 from chanceglm.bench.records import Reference
@@ -21,6 +20,7 @@ from chanceglm.model.clearance import cleared
 from chanceglm.model.problem import Problem
 from chanceglm.model.verifier import FEASIBILITY, Verdict, verify
 from chanceglm.program import Array
+from chanceglm.program.deadline import Deadline
 from chanceglm.program.optimality import objective_size
 
 VERDICTS = {InfeasibleError: "infeasible", UnboundedError: "unbounded", SeparationError: "separated"}
@@ -161,7 +161,7 @@ def _completed(problem: Problem, given: dict[int, Array]) -> Array:
     is_whole = len(given) == len(problem.variables) and not any(entry.is_implied for entry in compiled.declared)
     if is_whole or given.keys() >= compiled.ranges.keys() or not np.isfinite(x).all():
         return x
-    from chanceglm.backends.completion import Landscape
+    from chanceglm.backends.ce.completion import Landscape
 
     landscape = Landscape(compiled.program, x)
     return compiled.point(compiled.values(landscape.point(x[landscape.sampled])) | given)

@@ -6,13 +6,13 @@ from typing import Any
 
 from chanceglm.backends.base import Backend
 from chanceglm.families import Binomial, Poisson
-from chanceglm.formulations.lasso import LassoLogisticProblem
-from chanceglm.formulations.slr import SLRProblem
 from chanceglm.language.convex import sum_squares
 from chanceglm.language.expressions import Variable
 from chanceglm.language.laws import Empirical, Normal
 from chanceglm.language.probability import Prob
 from chanceglm.model.problem import Problem
+from chanceglm.papers.lasso import LassoLogisticProblem
+from chanceglm.papers.slr import SLRProblem
 from chanceglm.program import Array
 
 
@@ -73,14 +73,14 @@ def cvar_cap(**arrays: Any) -> Problem:
 
 
 def separation(X: Array, y: Array) -> Problem:
-    from chanceglm.formulations.separation.problem import SeparationProblem
+    from chanceglm.separation.problem import SeparationProblem
 
     return SeparationProblem(X, y)
 
 
 def separation_verdict(backend: Backend, X: Array, y: Array) -> str:
     """`native` stands for the default route of `detect_separation`; any other backend solves the paper's program."""
-    from chanceglm.formulations.separation.detect import detect_separation
+    from chanceglm.separation.detect import detect_separation
 
     if backend.name == "native":
         return "overlap" if detect_separation(X, y).kind == "overlap" else "separated"

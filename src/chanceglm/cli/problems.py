@@ -110,7 +110,7 @@ def solve(
     """Run a Python file, and solve the problem that it declares."""
     with output.working("Solving"):
         from chanceglm.bench.catalogue import load_problem
-        from chanceglm.model.baseline import collapse_note
+        from chanceglm.inference.baseline import collapse_note
 
         with failures.running(file):
             problem = load_problem(file)

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from chanceglm.compiler.atoms import minimise_atom, rewrite_bounded
 from chanceglm.compiler.builder import Builder, Evaluator, Measures, Origin, Rewrite, weakest
-from chanceglm.compiler.chance import rewrite_chance
-from chanceglm.compiler.columns import scale_columns
 from chanceglm.compiler.compiled import Compiled, Declared
-from chanceglm.compiler.levels import minimise_at_level
 from chanceglm.compiler.lowering import Lowering
-from chanceglm.compiler.scaling import Scaling, scale_rows
+from chanceglm.compiler.presolve.columns import scale_columns
+from chanceglm.compiler.presolve.scaling import Scaling, scale_rows
+from chanceglm.compiler.rewrites.atoms import minimise_atom, rewrite_bounded
+from chanceglm.compiler.rewrites.chance import rewrite_chance
+from chanceglm.compiler.rewrites.levels import minimise_at_level
 from chanceglm.compiler.stakes import objective_stakes, stakes_of_costs
 from chanceglm.language.constraints import Bounded, Chance, Constraint, Linear
 from chanceglm.language.convex import Convex
@@ -85,7 +85,7 @@ def compile_problem(
     program = replace(program, notes=(*notes, *dropped), stakes=stakes)
     return Compiled(
         program, constant, tuple(variables), tuple(declared), evaluate, ranges, definitions, scaling, origins, lengths,
-        dropped, objective.has_costs,
+        dropped, objective,
     )  # fmt: skip
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from chanceglm.compiler.builder import Origin, Rewrite
-from chanceglm.compiler.levels import Settle
-from chanceglm.compiler.scaling import Scaling, scale_rows
+from chanceglm.compiler.presolve.scaling import Scaling, scale_rows
+from chanceglm.compiler.rewrites.levels import Settle
 from chanceglm.language.constraints import Constraint
+from chanceglm.language.convex import Convex
 from chanceglm.language.expressions import Expression, Values, Variable
 from chanceglm.program import Array, Duals, Program
 from chanceglm.program.optimality import point_size
@@ -49,8 +50,7 @@ class Compiled:
     origins: list[Origin]
     row_lengths: list[Array]
     remarks: tuple[str, ...]
-    #: Whether the user gave some variable a linear cost, as kinks and norms give their own variables.
-    has_costs: bool
+    declared_objective: Convex
 
     @property
     def slot_count(self) -> int:

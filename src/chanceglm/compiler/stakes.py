@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from chanceglm.compiler.builder import Origin
-from chanceglm.compiler.magnitude import nearest_constant
+from chanceglm.compiler.presolve.magnitude import nearest_constant
 from chanceglm.language.convex import L1, Abs, Atom, Convex, Norm, SumSquares
 from chanceglm.language.expressions import Expression
 from chanceglm.language.losses import LossTerm

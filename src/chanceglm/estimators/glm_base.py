@@ -16,7 +16,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from chanceglm import families
-from chanceglm.backends.deadline import Deadline
 from chanceglm.estimators.class_boundary import require_clear_of_boundary
 from chanceglm.estimators.constraints import Margin, StableScore
 from chanceglm.estimators.glm_model import GLMModel
@@ -24,14 +23,15 @@ from chanceglm.estimators.measurement import is_per_row, measurement_errors
 from chanceglm.estimators.offsets import require_scoring_with
 from chanceglm.estimators.validation import forget_fit, levelled, validated
 from chanceglm.families import Family
+from chanceglm.inference.baseline import collapse_note
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.convex import Convex, l1, sum_squares
 from chanceglm.language.expressions import Variable
 from chanceglm.language.inputs import group_codes, matrix, numbers, row_weights
-from chanceglm.model.baseline import collapse_note
 from chanceglm.model.problem import Problem
 from chanceglm.model.solution import Solution
 from chanceglm.program import Array
+from chanceglm.program.deadline import Deadline
 
 FAMILY_NAMES: dict[str, Any] = {
     "gaussian": families.Gaussian,

@@ -20,10 +20,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from chanceglm.backends.base import Backend
-from chanceglm.backends.ce_backend import CrossEntropyBackend
+from chanceglm.backends.ce.backend import CrossEntropyBackend
 from chanceglm.estimators.trajectory import check_svm_input, prefix_accuracies
 from chanceglm.estimators.validation import forget_fit, levelled, validated
-from chanceglm.formulations.lasso import LassoLogisticProblem
+from chanceglm.papers.lasso import LassoLogisticProblem
 from chanceglm.program import Array
 
 NEGLIGIBLE = 1e-5  # a standardised coefficient this small is a solver's way of writing zero

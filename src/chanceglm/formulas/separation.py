@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from chanceglm.formulas.data import ModelData, find_label, model_data
-from chanceglm.formulations.separation.detect import detect_separation
-from chanceglm.formulations.separation.result import SeparationResult
+from chanceglm.separation.detect import detect_separation
+from chanceglm.separation.result import SeparationResult
 
 
 def check_separation(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
@@ -94,7 +95,7 @@ class Convex(Operand):
     def shape(self) -> Shape:
         return self.affine.shape
 
-    @property
+    @cached_property
     def has_costs(self) -> bool:
         """Whether some variable has a coefficient in the affine part that is not zero."""
         return any(block.term_sizes(np.ones(variable.size)).any() for variable, block in self.affine.terms)

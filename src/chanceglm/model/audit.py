@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from chanceglm.compiler.one_sided import law_of
-from chanceglm.compiler.scenarios import Scenarios, is_empirical
+from chanceglm.compiler.rewrites.one_sided import law_of
+from chanceglm.compiler.rewrites.scenarios import Scenarios, is_empirical
 from chanceglm.language.constraints import Chance
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Values

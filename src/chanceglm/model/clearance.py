@@ -13,12 +13,12 @@ from operator import attrgetter
 
 import numpy as np
 
-from chanceglm.backends.deadline import Deadline
 from chanceglm.compiler import Compiled
 from chanceglm.model.routing import for_small_step
 from chanceglm.model.verifier import FINEST, Verdict, verify, verify_values
 from chanceglm.program import AffineMap, Array, ConeBatch, NonconvexRows, Program, Spread
 from chanceglm.program.affine import ROUNDING, TINY
+from chanceglm.program.deadline import Deadline
 from chanceglm.program.optimality import point_size
 
 MOST_ROUNDS = 4

@@ -19,7 +19,7 @@ from chanceglm.language.probability import Prob
 from chanceglm.language.traversal import affine_parts, variables_in
 from chanceglm.model import display
 from chanceglm.model.solution import Solution
-from chanceglm.model.solving import solve_problem, start_values
+from chanceglm.model.solving import Options, solve_problem, start_values
 from chanceglm.program import Program
 from chanceglm.program.memo import FORGETFUL, Memo
 
@@ -75,14 +75,17 @@ class Problem:
         tol: float = 1e-6,
         time_limit: float | None = None,
         start: Solution | Mapping[Variable, Any] | None = None,
+        rescue: bool = True,
+        verbose: bool = False,
     ) -> Solution:
         """The verified answer, or a SolveError.
 
         `tol` is the relative accuracy that "optimal" stands for, and `time_limit` the seconds for the whole call.
-        `start` is an earlier solution, or values for some of the variables.
+        `start` is an earlier solution, or values for some of the variables. Without `rescue` the chosen solver is
+        called once, and its answer judged as it comes. `verbose` logs each step.
         """
         values = None if start is None else start_values(self, start)
-        return solve_problem(self, backend, tol, time_limit, values, FORGETFUL)
+        return solve_problem(self, Options(backend, tol, time_limit, rescue, verbose), values, FORGETFUL)
 
     def audit(
         self, solution: Solution, *, seed: Any = 0, samples: int = 200_000, data: Mapping[Any, Any] | None = None
@@ -99,7 +102,7 @@ class Problem:
         """The cvxpy problem, and the cvxpy variable for each of ours, in the user's units."""
         import cvxpy as cp
 
-        from chanceglm.backends.cvxpy_form import to_cvxpy
+        from chanceglm.backends.cvxpy_backend.form import to_cvxpy
 
         program = _with_constant(
             compile_problem(self.objective, self.named_constraints, self.variables, presolve=False)

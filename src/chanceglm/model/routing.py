@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from chanceglm.backends.base import CONVEX, Backend
-from chanceglm.backends.native.kinks import KinkRows
+from chanceglm.backends.native import is_tall_fit
 from chanceglm.backends.registry import get_backend
+from chanceglm.compiler import Compiled
+from chanceglm.language.losses import LossTerm
 from chanceglm.program import Program
 
 MANY_EQUALITIES = 500  # the native solver holds equalities dense
-MANY_KINKS = 500
 
 
-def automatic(program: Program, *, is_glm: bool) -> list[str]:
+def automatic(compiled: Compiled) -> list[str]:
     """The names of the backends that suit a program, the quickest first."""
+    program = compiled.program
     if not program.needs <= CONVEX:
         return ["native"]  # which refuses it, and names the backend that would search
     if _has_many_equalities(program):
         return ["clarabel"] if program.needs else ["linprog", "clarabel"]
     if program.needs:
         return ["native", "clarabel"]
-    return ["native", "linprog", "clarabel"] if is_glm or _is_tall_fit(program) else ["linprog", "native", "clarabel"]
+    is_glm = any(isinstance(atom, LossTerm) for _, atom in compiled.declared_objective.atoms)
+    return ["native", "linprog", "clarabel"] if is_glm or is_tall_fit(program) else ["linprog", "native", "clarabel"]
 
 
 def for_small_step(program: Program) -> Backend:
@@ -29,9 +32,3 @@ def for_small_step(program: Program) -> Backend:
 
 def _has_many_equalities(program: Program) -> bool:
     return sum(rows.rows for rows in program.equalities) > MANY_EQUALITIES
-
-
-def _is_tall_fit(program: Program) -> bool:
-    """Whether a linear program is many kinks in few variables, as least absolute deviations are."""
-    kinks = KinkRows.find(program, MANY_KINKS)
-    return kinks is not None and len(kinks.columns) > 0.8 * program.size

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from chanceglm.attempts import Attempt, attempts_table
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.expressions import Expression, Variable
 from chanceglm.model import display
@@ -57,6 +58,7 @@ class Solution:
     backend: str
     method: str
     message: str
+    record: tuple[Attempt, ...]
     iterations: int
     compile_time: float
     solve_time: float
@@ -77,6 +79,11 @@ class Solution:
     @property
     def time(self) -> float:
         return self.compile_time + self.solve_time + self.verify_time
+
+    @property
+    def attempts(self) -> pd.DataFrame:
+        """A row for each call of a solver, in order."""
+        return attempts_table(self.record)
 
     @property
     def guarantee(self) -> str:
@@ -126,13 +133,13 @@ class Solution:
 
     def summary(self, **options: Any) -> Any:
         """Named coefficients beside the unconstrained fit, with totals and the constraints."""
-        from chanceglm.model.summary import summarise
+        from chanceglm.inference.summary import summarise
 
         return summarise(self, **options)
 
     def standard_errors(self, **options: Any) -> Any:
         """Wald standard errors where no constraint or penalty is active, otherwise from a bootstrap."""
-        from chanceglm.model.inference import standard_errors
+        from chanceglm.inference.standard_errors import standard_errors
 
         return standard_errors(self, **options)
 

@@ -21,7 +21,7 @@ from chanceglm.language.reuse import sharing_data
 from chanceglm.model.extrapolation import extrapolated
 from chanceglm.model.problem import Problem
 from chanceglm.model.solution import Solution
-from chanceglm.model.solving import carried_values, solve_problem
+from chanceglm.model.solving import Options, carried_values, solve_problem
 from chanceglm.program.memo import Memo
 
 if TYPE_CHECKING:
@@ -67,14 +67,14 @@ def sweep(
     skip_failures: bool = False,
 ) -> Sweep:
     """Solve `make_problem(value)` for each value in turn, each from where the last solutions point."""
-    path, memo = Sweep(), Memo()
+    path, memo, options = Sweep(), Memo(), Options(backend, tol, time_limit)
     for value in values:
         with sharing_data(memo):
             problem = make_problem(value)
         if not isinstance(problem, Problem):
             raise TypeError(f"make_problem must return a Problem, but for {value!r} returned {problem!r}")
         try:
-            path.append(solve_problem(problem, backend, tol, time_limit, _predicted(path, problem, value), memo))
+            path.append(solve_problem(problem, options, _predicted(path, problem, value), memo))
             path.values.append(value)
         except SolveError as error:
             error.add_note(f"This was the sweep's problem for the value {value!r}.")

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from chanceglm.backends.base import Backend, Result
-from chanceglm.backends.deadline import Deadline
+from chanceglm.attempts import Attempt, report
+from chanceglm.backends.base import Backend, Result, attempt_of
 from chanceglm.compiler import Compiled
 from chanceglm.model.clearance import cleared
 from chanceglm.model.rescaling import unseen_moves
 from chanceglm.model.verifier import FINEST, Verdict, verify
 from chanceglm.program import Array, Duals
+from chanceglm.program.deadline import Deadline
 from chanceglm.program.limits import TooLargeError
 from chanceglm.program.optimality import predictors_agree
 
@@ -42,6 +43,18 @@ class Trial:
         result = self.result
         return f"{result.status!r} ({result.message})" if result.message else repr(result.status)
 
+    def point_of(self, compiled: Compiled) -> Array | None:
+        """The trial's point, if it has one, in the variables of the same problem under another scaling."""
+        if (verdict := self.answer or self.found) is None:
+            return None
+        return verdict.x if compiled is self.compiled else compiled.point(verdict.values)
+
+    def __str__(self) -> str:
+        if self.answer is None:
+            return "no point" if self.found is None else f"a point that breaks a row by {self.found.violation:.2g}"
+        objective = self.answer.objective + self.compiled.constant
+        return f"objective {objective:.9g}, gap {self.gap:.2g} of {self.answer.allowed:.2g} allowed"
+
 
 @dataclass(eq=False)
 class Trials:
@@ -55,6 +68,10 @@ class Trials:
     #: The seconds spent in the candidates' backends.
     seconds: float = 0.0
 
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        return tuple(attempt for trial in self.candidates for attempt in trial.result.attempts)
+
     def run(
         self, compiled: Compiled, backend: Backend, start: Array | None, *, aim: float = 1.0, is_candidate: bool = True
     ) -> Trial:
@@ -66,14 +83,18 @@ class Trials:
             if not self.candidates:
                 raise
             result = Result("failed", message=str(error))
-        self.seconds += (time.perf_counter() - began) * is_candidate
+        seconds = time.perf_counter() - began
         if not isinstance(result, Result):
             raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
+        if not result.attempts:
+            result = replace(result, attempts=(attempt_of(result, backend.name, seconds),))
         trial = self._judged(compiled, backend, result)
+        report("%s: %s", "answer" if is_candidate else "reference", trial)
         if self.optimum is None and self.is_proved(trial):
             self.optimum = trial
         if is_candidate:
             self.candidates.append(trial)
+            self.seconds += seconds
         if self.optimum is not None:
             self.candidates = [self._compared(candidate, self.optimum) for candidate in self.candidates]
         return trial
@@ -92,7 +113,7 @@ class Trials:
         if found is None or not np.isfinite(found.objective):
             return Trial(compiled, backend, result, found)
         gap = found.gap(compiled, result.duals, self.tol) if backend.proves_optimality else np.inf
-        if compiled.has_costs and unseen_moves(compiled.program, found.x, found.allowed).any():
+        if compiled.declared_objective.has_costs and unseen_moves(compiled.program, found.x, found.allowed).any():
             gap = np.inf
         budget = (found.allowed - (gap if gap <= found.allowed else 0.0)) / 2
         if (inside := cleared(compiled, found, self.tol, self.deadline, budget)) is None:
@@ -112,7 +133,8 @@ class Trials:
         # The optimum lies below the proved point by no more than its gap.
         above = answer.objective - optimum.objective
         gap, allowed = max(above + proved.gap, -above), optimum.allowed
-        x = answer.x if trial.compiled is proved.compiled else proved.compiled.point(answer.values)
+        x = trial.point_of(proved.compiled)
+        assert x is not None
         if gap <= allowed and not predictors_agree(proved.compiled.program, optimum.x, x, self.tol):
             return trial
         multipliers = proved.multipliers if gap <= allowed else None

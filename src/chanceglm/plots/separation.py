@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from chanceglm.formulations.separation.result import SeparationResult
 from chanceglm.plots.canvas import axes, literal
+from chanceglm.separation.result import SeparationResult
 
 COLOURS = {"overlap": "#d5e5f2", "quasi-complete": "#f5b266", "complete": "#a63a24"}  # distinct in grey too
 MOST_COUNTED = 15

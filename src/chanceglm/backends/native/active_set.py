@@ -12,10 +12,10 @@ import numpy as np
 
 from chanceglm.backends.base import Result, Status
 from chanceglm.backends.native.folding import Folded
-from chanceglm.backends.native.quadratic import secant_update
 from chanceglm.backends.native.smooth import Point, Smooth
 from chanceglm.backends.native.start import least_squares_start
 from chanceglm.backends.native.working_set import MOST_COLUMNS, SHORT_STEP, Iterate, Step, WorkingSet
+from chanceglm.linalg.quadratic import secant_update
 from chanceglm.program import Array
 from chanceglm.program.memo import Memo
 from chanceglm.program.optimality import (

@@ -13,8 +13,8 @@ from chanceglm.backends.base import Backend, Result
 from chanceglm.backends.native import active_set, interior, rounding, screening, stretching
 from chanceglm.backends.native.folding import fold
 from chanceglm.backends.native.knees import without_knees
-from chanceglm.backends.native.layout import Layout
 from chanceglm.backends.native.start import starting_point
+from chanceglm.linalg.layout import Layout
 from chanceglm.program import Array, Program
 from chanceglm.program.memo import FORGETFUL, Memo
 
@@ -31,9 +31,9 @@ class NativeBackend(Backend):
     memo: Memo = field(default=FORGETFUL, compare=False, repr=False, kw_only=True)
     name = "native"
 
-    def remembering(self, memo: Memo) -> NativeBackend:
+    def for_path(self) -> NativeBackend:
         """The backend for a path of problems, each of which starts from the last one's working set and Hessian."""
-        return self if memo is FORGETFUL else replace(self, memo=memo)
+        return replace(self, memo=Memo())
 
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
         deadline = np.inf if time_limit is None else time.perf_counter() + time_limit

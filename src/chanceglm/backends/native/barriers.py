@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from chanceglm.backends.native.margins import Margins
-from chanceglm.backends.native.newton import NewtonSystem
+from chanceglm.linalg.kkt import NewtonSystem
 from chanceglm.program import Array, ConeBatch
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from chanceglm.backends.base import Result, Status
 from chanceglm.backends.batches import split_by_batch
 from chanceglm.backends.native.barriers import ConeBarrier, L1Barrier, RowBarrier
-from chanceglm.backends.native.equalities import independent_rows
-from chanceglm.backends.native.layout import Layout
 from chanceglm.backends.native.margins import Margins
-from chanceglm.backends.native.newton import NewtonSystem
 from chanceglm.backends.native.smooth import Point, Smooth
+from chanceglm.linalg.equalities import independent_rows
+from chanceglm.linalg.kkt import NewtonSystem
+from chanceglm.linalg.layout import Layout
 from chanceglm.program import Array, ConeBatch, Duals, Program
 from chanceglm.program.optimality import objective_size, point_size, reach, span, tightest_radius
 

@@ -11,6 +11,8 @@ from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.row_variables import coefficients_on, other_columns, sparse_uses, without_batches
 from chanceglm.program import AffineMap, Array, ConeBatch, Duals, Program
 
+MANY_KINKS = 500  # from which the native methods beat the simplex method
+
 
 @dataclass(frozen=True, eq=False)
 class Kinked:
@@ -114,3 +116,9 @@ class KinkRows:
         if vectors is not None and (at := self.batch - linear) >= 0:
             vectors = (*vectors[:at], vectors[-1], *vectors[at:-1])
         return Duals(tuple(duals[:linear]), found.equalities, tuple(duals[linear:]), vectors)
+
+
+def is_tall_fit(program: Program) -> bool:
+    """Whether a linear program is many kinks in few variables, as least absolute deviations are."""
+    kinks = KinkRows.find(program, MANY_KINKS)
+    return kinks is not None and len(kinks.columns) > 0.8 * program.size

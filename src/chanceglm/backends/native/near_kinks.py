@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from chanceglm.backends.native.elastic import solve_elastic
 from chanceglm.backends.native.kinks import Kinked
-from chanceglm.backends.native.quadratic import onto_rows
 from chanceglm.backends.native.smooth import Point
 from chanceglm.backends.native.working_set import Iterate, Step, WorkingSet
+from chanceglm.linalg.elastic import solve_elastic
+from chanceglm.linalg.quadratic import onto_rows
 from chanceglm.program import Array
 from chanceglm.program.affine import NO_COLUMNS, least
 

@@ -8,18 +8,11 @@ import numpy as np
 from scipy.linalg.lapack import dpotrs
 
 from chanceglm.backends.native import interior
-from chanceglm.backends.native.layout import Layout
-from chanceglm.backends.native.newton import NewtonSystem
-from chanceglm.backends.native.quadratic import cholesky
 from chanceglm.backends.native.smooth import Point, Smooth
-from chanceglm.program import AffineMap, Array, Loss, Program
-
-
-def _working_response(loss: Loss) -> tuple[Array, Array]:
-    """Weights h and pulls p such that the least-squares step solves A' diag(h) A x = A'p."""
-    guess = loss.function.start(loss.y)
-    first, second = loss.derivatives(guess)
-    return second, second * (guess - loss.predictors[0].offset) - first
+from chanceglm.linalg.layout import Layout
+from chanceglm.linalg.least_squares import weighted_least_squares, working_response
+from chanceglm.linalg.quadratic import cholesky
+from chanceglm.program import AffineMap, Array, Program
 
 
 def least_squares_start(smooth: Smooth) -> Point | None:
@@ -35,7 +28,7 @@ def least_squares_fit(smooth: Smooth) -> Array:
     for loss in (*program.losses, *(term.at_mean() for term in smooth.folded)):
         if len(loss.predictors) == 1 and len(free):
             rows = loss.predictors[0] if len(free) == program.size else loss.predictors[0].restricted(free)
-            weights, pulls = _working_response(loss)
+            weights, pulls = working_response(loss)
             rows.add_gram(normal, weights)
             right += rows.adjoint(pulls)
     x = np.zeros(program.size)
@@ -46,20 +39,7 @@ def least_squares_fit(smooth: Smooth) -> Array:
 
 def starting_point(program: Program, layout: Layout) -> Array | None:
     """For the interior-point method."""
-    x, losses = np.zeros(program.size), [loss for loss in program.losses if len(loss.predictors) == 1]
-    if losses and not layout.unformed:
-        system, right = NewtonSystem(layout, ()), np.zeros(program.size)
-        system.add_diagonal(program.ridge + 1e-6 * program.objective_unit / max(loss.rows for loss in losses))
-        for loss in losses:
-            weights, pulls = _working_response(loss)
-            system.add(loss.predictors[0], weights)
-            right += loss.predictors[0].adjoint(pulls)
-        for cone in program.cones:
-            if len(cone.bound.columns) <= 1 and (costs := cone.bound.linear(program.linear)).min() > 0:
-                system.add(*cone.spread.gram_rows(costs))  # a norm that costs holds the start back, as a ridge does
-        if system.factor():
-            x = system.solve(right, np.zeros(0))[0]
-    point = _inside_domain(Smooth(program), x)
+    point = _inside_domain(Smooth(program), weighted_least_squares(program, layout))
     return None if point is None else point.x
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dpotrs
 
-from chanceglm.backends.native.layout import MOST_LONG
 from chanceglm.backends.native.margins import Margins
-from chanceglm.backends.native.quadratic import cholesky, least_change, solve_quadratic
 from chanceglm.backends.native.smooth import Point, accumulator
+from chanceglm.linalg.layout import MOST_LONG
+from chanceglm.linalg.quadratic import cholesky, least_change, solve_quadratic
 from chanceglm.program import Array, Duals, Program
 from chanceglm.program.affine import NO_COLUMNS, least
 from chanceglm.program.optimality import point_size

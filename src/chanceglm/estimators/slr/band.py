@@ -14,12 +14,12 @@ from scipy.special import logit, ndtri
 
 from chanceglm.backends.base import Backend
 from chanceglm.estimators.slr.resolver import Resolver
-from chanceglm.formulations.slr import SLRProblem
 from chanceglm.language.convex import sum_squares
 from chanceglm.language.expressions import Variable
 from chanceglm.language.laws import Normal
 from chanceglm.language.pooling import Tally
 from chanceglm.model.solution import Solution
+from chanceglm.papers.slr import SLRProblem
 from chanceglm.program import Array
 
 LABEL_MARGIN = 1e-8  # a mean score that rounds to 0 or 1 would have no finite logit

@@ -1,0 +1,5 @@
+"""CVXOPT's own solvers, called without cvxpy."""
+
+from chanceglm.backends.cvxopt_backend.backend import CvxoptBackend
+
+__all__ = ["CvxoptBackend"]

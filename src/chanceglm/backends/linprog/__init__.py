@@ -1,0 +1,1 @@
+"""Linear programs through SciPy and HiGHS."""

@@ -1,0 +1,1 @@
+"""The change of variables that brings a program's numbers to about 1."""

@@ -1,0 +1,1 @@
+"""The rows and cones that stand for each kind of declared term and constraint."""

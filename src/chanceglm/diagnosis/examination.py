@@ -1,0 +1,55 @@
+"""The three tests of whether a problem has an optimum, each run at most once where its outcome cannot change."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from chanceglm.compiler import Compiled
+from chanceglm.diagnosis.existence import require_attained
+from chanceglm.diagnosis.infeasibility import require_feasible
+from chanceglm.diagnosis.unboundedness import open_costs, require_bounded
+from chanceglm.program import Array
+from chanceglm.program.deadline import Deadline
+from chanceglm.program.limits import TooLargeError
+from chanceglm.program.memo import Memo
+
+
+class Diagnosis:
+    """Each test raises its own SolveError if it finds that there is no optimum."""
+
+    def __init__(self, compiled: Compiled, deadline: Deadline, memo: Memo) -> None:
+        self.compiled, self.deadline, self.memo = compiled, deadline, memo
+        self._is_feasible: bool | None = None
+
+    def require_feasible(self) -> bool:
+        """Raise InfeasibleError if the constraints conflict. Returns whether they are known not to."""
+        if self._is_feasible is None:
+            try:
+                self._is_feasible = require_feasible(self.compiled, self.deadline)
+            except TooLargeError:
+                self._is_feasible = False
+        return self._is_feasible
+
+    def require_bounded(self, gap: float | None = None) -> str | None:
+        """Raise UnboundedError if a feasible problem has no floor. Returns None if it has one, or why that is open.
+
+        A proved `gap` settles the matter, unless some cost is too small for the gap to show that it falls for ever.
+        """
+        if gap is not None:
+            has_costs = self.compiled.declared_objective.has_costs
+            if not has_costs or (open_costs(self.compiled.program) >= 10 * gap).all():
+                return None
+        return self._floor_doubt
+
+    def require_attained(self, x: Array | None) -> str | None:
+        """Raise SeparationError if the infimum is not attained. Returns None if it is, or why that is open."""
+        if not self.compiled.program.losses:
+            return None
+        return require_attained(self.compiled, x, self.compiled.declared_objective, self.memo, self.deadline)
+
+    @cached_property
+    def _floor_doubt(self) -> str | None:
+        try:
+            return require_bounded(self.compiled, self.deadline)
+        except TooLargeError as error:
+            return f"Whether the objective has a floor is undecided: {error}."

@@ -1,1 +1,0 @@
-"""The three papers as Problems, and separation detection."""

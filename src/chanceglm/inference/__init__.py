@@ -1,0 +1,1 @@
+"""What a solution says about the data: summaries and standard errors."""

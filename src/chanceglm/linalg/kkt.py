@@ -1,0 +1,256 @@
+"""The Newton system H dx - E'y = r, E dx = e, where H is a sum of weighted Gram matrices.
+
+Local variables are eliminated, which leaves a dense matrix in the shared ones. Equalities and long rows
+stay out of both blocks as a border, brought in by a small Schur complement. Of an unformed Gram matrix only the
+diagonal is factored, and the factors then precondition conjugate gradients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg.lapack import dgetrf, dgetrs, dpotrs
+from scipy.sparse.linalg import LinearOperator, cg, splu
+
+from chanceglm.linalg.equalities import dense_equalities
+from chanceglm.linalg.layout import Layout, LocalPart
+from chanceglm.linalg.quadratic import cholesky
+from chanceglm.program import AffineMap, Array, Loss
+from chanceglm.program.affine import scale_sparse_rows, transposed_product
+from chanceglm.program.limits import require_memory
+
+WEAK = 1e4  # how many times the usual ratio of the curvature in the border to that outside it
+
+
+class NewtonSystem:
+    """`accuracy` is the length of the residual at which conjugate gradients may stop."""
+
+    def __init__(self, layout: Layout, equalities: Sequence[AffineMap], accuracy: float = 0.0) -> None:
+        self.layout, self.accuracy = layout, accuracy
+        #: Each unformed term with its weights and its diagonal.
+        self.unformed: list[tuple[AffineMap, Array, Array]] = []
+        self.dense = np.zeros((len(layout.shared), len(layout.shared)))
+        self.diagonal = np.zeros(len(layout.local))
+        self.sparse: sp.csr_array | None = None
+        #: Terms on both kinds of variable.
+        self.coupled: list[tuple[AffineMap, LocalPart, Array]] = []
+        #: Border rows B with [[H, B'], [B, -signs]]; an equality's sign is 0.
+        self.border = dense_equalities(equalities)
+        self.signs = [np.zeros(rows.rows) for rows in equalities]
+        self.equality_count = sum(rows.rows for rows in equalities)
+
+    def add_diagonal(self, diagonal: Array) -> None:
+        self.dense.ravel()[:: len(self.dense) + 1] += diagonal[self.layout.shared]
+        self.diagonal += diagonal[self.layout.local]
+
+    def add_loss(self, loss: Loss, second: Array) -> None:
+        if second.ndim == 1:
+            self.add(loss.predictors[0], second)
+        else:
+            loss.remapped(lambda rows: self.layout.split(rows)[0]).add_hessian(self.dense, second)
+
+    def add(self, rows: AffineMap, weights: Array) -> None:
+        """H += A' diag(weights) A."""
+        if (squares := self.layout.unformed.get(id(rows))) is not None:
+            self.unformed.append((rows, weights, squares.adjoint(weights)))
+            self.add_diagonal(self.unformed[-1][2])
+            return
+        if len(self.layout.local) and self.layout.is_long(rows):
+            self._add_border(rows, weights)
+            return
+        shared, local = self.layout.split(rows)
+        if local is None:
+            shared.add_gram(self.dense, weights)
+            return
+        if len(local.long):
+            self._add_border(rows.take(local.long), weights[local.long])
+            if len(local.long) == len(weights):
+                return
+            weights = weights.copy()
+            weights[local.long] = 0.0
+        if not shared.is_constant:
+            self.coupled.append((shared, local, weights))
+        else:
+            self._add_local(local, weights)
+
+    def _add_border(self, rows: AffineMap, weights: Array) -> None:
+        self.border.append(rows.to_dense() * np.sqrt(np.abs(weights))[:, None])
+        self.signs.append(np.where(weights < 0, -1.0, 1.0))
+
+    def _add_local(self, local: LocalPart, weights: Array) -> None:
+        matrix = local.matrix
+        if local.single is not None:
+            self.diagonal += np.bincount(matrix.indices, weights[local.single] * matrix.data**2, len(self.diagonal))
+        else:
+            gram = (scale_sparse_rows(matrix, weights).T @ matrix).tocsr()
+            self.sparse = gram if self.sparse is None else self.sparse + gram
+
+    def factor(self) -> bool:
+        """Whether the factorisation succeeded."""
+        props = self._prop_up() if self.border and len(self.diagonal) and not (self.coupled or self.unformed) else 0
+        try:
+            self.reduced = self._eliminate_locals()
+        except RuntimeError:  # an exactly singular sparse block
+            return False
+        self.rows = np.concatenate(self.border) if self.border else np.zeros((0, self.layout.size))
+        # Adding c E'E changes no solution, and gives curvature to what only the equalities hold in place.
+        self.stiffness = np.zeros(len(self.rows))
+        damped = self.reduced
+        if self.border and len(damped):
+            typical = np.median(damped.diagonal()) or damped.diagonal().max() or 1.0
+            self.stiffness[: self.equality_count] = typical
+            self.stiffness[self.rows[:, self.layout.local].any(axis=1)] = 0.0
+            on_shared = self.rows[:, self.layout.shared]
+            damped = damped + (on_shared.T * self.stiffness) @ on_shared
+            damped.ravel()[:: len(damped) + 1] += np.where(
+                damped.diagonal() > 0, 0.0, 1e-9 * (on_shared**2).sum(axis=0)
+            )
+        factor = cholesky(damped, 1e-15) if len(damped) else damped  # more would drown a ridge beside active rows
+        if factor is None:
+            return False
+        self.triangle = factor
+        if self.border:
+            self.solved_rows = self._solve_inner(self.rows.T)
+            schur = self.rows @ self.solved_rows + np.diag(np.concatenate(self.signs))
+            self.balance = (np.abs(schur.diagonal()) + 1e-150) ** -0.5
+            self.balance[len(schur) - props :] = 1.0
+            self.schur = dgetrf(schur * np.outer(self.balance, self.balance) + 1e-13 * np.eye(len(schur)))[:2]
+        return True
+
+    def _prop_up(self) -> int:
+        """Give curvature to the few variables that have almost none but the border's, and take it back in the border.
+
+        Otherwise dividing by it drowns the Schur complement, as for the coefficients that an l1 term lets go.
+        Returns how many there are.
+        """
+        layout, own = self.layout, np.empty(self.layout.size)
+        own[layout.shared] = self.dense.diagonal()
+        own[layout.local] = self.diagonal if self.sparse is None else self.diagonal + self.sparse.diagonal()
+        held = np.sum([np.einsum("ij,ij->j", rows, rows) for rows in self.border], axis=0)
+        count = sum(map(len, self.border))
+        ratios = held / np.maximum(own, 1e-100)
+        usual = max(1.0, np.partition(ratios, -count - 1)[-count - 1]) if count < layout.size else 1.0
+        if len(weak := np.flatnonzero(ratios > WEAK * usual)):
+            props = np.zeros(layout.size)
+            props[weak] = held[weak] / usual
+            self.add_diagonal(props)
+            self._add_border(AffineMap.picking(layout.size, weak), -props[weak])
+        return len(weak)
+
+    def _eliminate_locals(self) -> Array:
+        """H_ss - H_sl H_ll^-1 H_ls."""
+        if self.sparse is None and _are_distinct([local for _, local, _ in self.coupled]):
+            # One variable to a row: eliminating it only changes that row's weight, with no cancellation.
+            others = self.diagonal.copy()
+            for _, local, weights in self.coupled:
+                self._add_local(local, weights)
+            self.solve_local = self._local_solver()
+            for shared, local, weights in self.coupled:
+                effective, own = weights.copy(), local.matrix.indices
+                effective[local.single] *= others[own] / self.diagonal[own]
+                shared.add_gram(self.dense, effective)
+            return self.dense
+        coupling = None
+        for shared, local, weights in self.coupled:
+            shared.add_gram(self.dense, weights)
+            self._add_local(local, weights)
+            mix = scale_sparse_rows(local.matrix, weights).T
+            sparse = None if shared.sparse is None else (mix @ shared.sparse).tocsr()
+            part = AffineMap(shared.size, shared.columns, mix @ shared.dense, sparse, np.zeros(len(self.diagonal)))
+            coupling = part if coupling is None else coupling + part
+        self.solve_local = self._local_solver()
+        if coupling is not None and self.sparse is None:
+            coupling.add_gram(self.dense, -1 / self.diagonal)
+        elif coupling is not None:
+            require_memory(24 * coupling.rows * coupling.size, "the dense coupling of the row variables")
+            block = coupling.to_dense()
+            self.dense -= block.T @ self.solve_local(block)
+        return self.dense
+
+    def _local_solver(self) -> Callable[[Array], Array]:
+        if self.sparse is None:
+            diagonal = self.diagonal = np.where(self.diagonal != 0, self.diagonal, 1e-30)
+            return lambda right: (right.T / diagonal).T
+        total = self.sparse.diagonal() + self.diagonal
+        block = self.sparse + sp.diags_array(self.diagonal + 1e-14 * np.abs(total) + 1e-30)
+        return splu(
+            block.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+        ).solve
+
+    def _to_shared(self, local_values: Array) -> Array:
+        """H_sl @ values, for a vector or the columns of a matrix."""
+        if local_values.ndim == 2 and self.coupled:
+            return np.column_stack([self._to_shared(column) for column in local_values.T])
+        parts = (shared.adjoint(w * (local.matrix @ local_values)) for shared, local, w in self.coupled)
+        return sum(parts, np.zeros((len(self.dense), *local_values.shape[1:])))
+
+    def _to_local(self, shared_values: Array) -> Array:
+        parts = (
+            transposed_product(local.matrix, (w * shared.linear(shared_values).T).T)
+            for shared, local, w in self.coupled
+        )
+        return sum(parts, np.zeros((len(self.diagonal), *shared_values.shape[1:])))
+
+    def _solve_inner(self, right: Array) -> Array:
+        """The solve without the border."""
+        if not self.unformed:
+            return self._solve_factored(right)
+        if right.ndim == 2:
+            return np.column_stack([self._solve_inner(column) for column in right.T])
+
+        def stiffened(dx: Array) -> Array:
+            return self._apply_inner(dx) + (self.stiffness * (self.rows @ dx)) @ self.rows
+
+        matrix, inverse = (LinearOperator((len(right),) * 2, f, dtype=float) for f in (stiffened, self._solve_factored))
+        return cg(matrix, right, M=inverse, rtol=1e-12, atol=0.0 if self.border else self.accuracy, maxiter=2000)[0]
+
+    def _solve_factored(self, right: Array) -> Array:
+        layout = self.layout
+        if not len(layout.local):
+            return dpotrs(self.triangle, right)[0]
+        solution, on_local = np.empty(right.shape), right[layout.local]
+        if len(layout.shared):
+            on_shared = right[layout.shared] - self._to_shared(self.solve_local(on_local))
+            solution[layout.shared] = on_shared = dpotrs(self.triangle, on_shared)[0]
+            on_local = on_local - self._to_local(on_shared)
+        solution[layout.local] = self.solve_local(on_local)
+        return solution
+
+    def _apply_inner(self, dx: Array) -> Array:
+        """H dx without the border, from the block factorisation."""
+        layout, product = self.layout, np.empty(len(dx))
+        on_shared, on_local = dx[layout.shared], dx[layout.local]
+        product[layout.shared] = self.reduced @ on_shared
+        if len(on_local):
+            total = self._to_local(on_shared) + self.diagonal * on_local
+            product[layout.local] = total = total if self.sparse is None else total + self.sparse @ on_local
+            product[layout.shared] += self._to_shared(self.solve_local(total))
+        for rows, weights, diagonal in self.unformed:
+            product += rows.adjoint(weights * rows.linear(dx)) - diagonal * dx
+        return product
+
+    def solve(self, right: Array, equality_right: Array) -> tuple[Array, Array]:
+        """dx and y."""
+        if not self.border:
+            return self._solve_inner(right), equality_right
+        signs, targets = np.concatenate(self.signs), np.pad(equality_right, (0, len(self.rows) - len(equality_right)))
+        dx, extra, top, bottom = np.zeros(len(right)), np.zeros(len(self.rows)), right, targets
+        for refinement in range(3):
+            if refinement:
+                top, bottom = (
+                    right - self._apply_inner(dx) - extra @ self.rows,
+                    targets - self.rows @ dx + signs * extra,
+                )
+            free = self._solve_inner(top + (self.stiffness * bottom) @ self.rows)
+            more = self.balance * dgetrs(*self.schur, self.balance * (self.rows @ free - bottom))[0]
+            dx, extra = dx + free - self.solved_rows @ more, extra + more
+        return dx, -extra[: self.equality_count]
+
+
+def _are_distinct(parts: list[LocalPart]) -> bool:
+    """Whether every row has at most one local variable, which no other row has."""
+    if not all(part.is_distinct for part in parts):
+        return False
+    return len(parts) < 2 or np.bincount(np.concatenate([part.matrix.indices for part in parts])).max() <= 1

@@ -1,0 +1,123 @@
+"""Which variables the Newton system keeps in a dense matrix, and which it eliminates as sparse and local."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from chanceglm.program import AffineMap, Array, DenseSpread, Program
+from chanceglm.program.deadline import OPERATIONS_PER_SECOND
+from chanceglm.program.limits import require_memory
+
+ALL_DENSE = 100  # variables up to which elimination does not pay
+BUSY_COLUMN = 50  # a variable in more rows than this is shared, not local
+MOST_BUSY = 8000
+MOST_FILLED = 1000
+MOST_FACTORED = 1500  # sparse columns of a loss up to which its Gram matrix is formed
+LONG_ROW = 60  # a row on more local variables than this would fill their block
+MOST_LONG = 400
+
+
+@dataclass(frozen=True, eq=False)
+class LocalPart:
+    """A map's entries on the local variables, without its `long` rows."""
+
+    matrix: sp.csr_array
+    long: Array
+    #: If no row has two entries: the rows that have one. `is_distinct` if they never share a variable.
+    single: Array | slice | None
+    is_distinct: bool
+
+
+class Layout:
+    """With `iterate`, the Gram matrices of wide sparse designs are `unformed`, and left to conjugate gradients."""
+
+    def __init__(self, program: Program, *, eliminate: bool = True, iterate: bool = False) -> None:
+        self.size = program.size
+        designs = [loss.predictors[0] for loss in program.losses if iterate and len(loss.predictors) == 1]
+        self.unformed = {id(rows): rows.squared() for rows in designs if _would_fill(rows)}
+        is_local = self._choose(program) if eliminate and self.size > ALL_DENSE else np.zeros(self.size, dtype=bool)
+        self.is_local, self.local, self.shared = is_local, np.flatnonzero(is_local), np.flatnonzero(~is_local)
+        require_memory(32 * len(self.shared) ** 2, f"the dense Newton matrix of {len(self.shared)} variables")
+        self.position = np.cumsum(~is_local) - 1
+        self.is_delicate = bool(len(self.local)) and any(map(self.is_long, program.maps()))
+        # The program's sparse parts never change, so they are split once.
+        self._splits = {
+            id(rows.sparse): self._split_sparse(rows.sparse)
+            for rows in (program.maps() if len(self.local) else ())
+            if rows.sparse is not None and id(rows) not in self.unformed
+        }
+
+    @property
+    def step_seconds(self) -> float:
+        """About how long one Newton matrix takes to factor, with the elimination of local variables that interact."""
+        rows = len(self.shared) / 3 + (len(self.local) if self.is_delicate else 0)
+        return rows * len(self.shared) ** 2 / OPERATIONS_PER_SECOND
+
+    def _choose(self, program: Program) -> Array:
+        shared, counts = np.zeros(self.size, dtype=bool), np.zeros(self.size, dtype=np.intp)
+        supported = ~program.unpenalised()
+        always_dense = [p for loss in program.losses if len(loss.predictors) > 1 for p in loss.predictors]
+        always_dense += [cone.spread.inner for cone in program.cones if isinstance(cone.spread, DenseSpread)]
+        for rows in always_dense:
+            shared |= rows.column_counts() > 0
+            shared[rows.columns] = True
+        for rows in program.maps():
+            if rows.rows > MOST_LONG or len(rows.columns) <= max(200, 3 * rows.rows):
+                shared[rows.columns] = True
+            if rows.sparse is not None and id(rows) not in self.unformed:
+                counts += (own := np.bincount(rows.sparse.indices, minlength=self.size))
+                if own[own > 3].sum() > 3 * rows.rows and np.count_nonzero(own > 3) <= MOST_FILLED:
+                    shared |= own > 3  # a sparse factor of such a design would fill in
+        if np.count_nonzero(counts > BUSY_COLUMN) <= MOST_BUSY:
+            shared |= counts > BUSY_COLUMN
+        # A local variable needs curvature of its own: a penalty, or a short row that is not an equality.
+        for rows in program.maps():
+            if rows.sparse is not None and all(rows is not equality for equality in program.equalities):
+                lengths = np.diff(rows.sparse.indptr)
+                short = (lengths <= LONG_ROW) | (np.count_nonzero(lengths > LONG_ROW) > MOST_LONG)
+                supported[rows.sparse.indices[np.repeat(short | (id(rows) in self.unformed), lengths)]] = True
+        local = supported & ~shared
+        return local if np.count_nonzero(local) > 20 else local & False
+
+    def _split_sparse(self, matrix: sp.csr_array) -> tuple[sp.csr_array | None, LocalPart | None]:
+        shared, local = matrix[:, self.shared], matrix[:, self.local]
+        if not local.nnz:
+            return shared if shared.nnz else None, None
+        lengths = np.diff(local.indptr)
+        long = np.flatnonzero(lengths > LONG_ROW)
+        if 0 < len(long) <= MOST_LONG:
+            local.data[np.repeat(lengths > LONG_ROW, lengths)] = 0.0
+            local.eliminate_zeros()
+            lengths[long] = 0
+        else:
+            long = long[:0]
+        single = None if lengths.max() > 1 else slice(None) if lengths.all() else np.flatnonzero(lengths)
+        is_distinct = single is not None and np.bincount(local.indices).max(initial=0) <= 1
+        self.is_delicate |= bool(len(long)) or single is None
+        return shared if shared.nnz else None, LocalPart(local, long, single, is_distinct)
+
+    def is_long(self, rows: AffineMap) -> bool:
+        """Whether the map is a few dense rows on many local variables."""
+        return rows.rows <= MOST_LONG and int(np.count_nonzero(self.is_local[rows.columns])) > LONG_ROW
+
+    def split(self, rows: AffineMap) -> tuple[AffineMap, LocalPart | None]:
+        """The map on the shared variables, and its part on the local ones."""
+        if not len(self.local):
+            return rows, None
+        if self.is_local[rows.columns].any():
+            rows = AffineMap.of(rows.to_sparse())
+        shared, local = None, None
+        if rows.sparse is not None:
+            shared, local = self._splits.get(id(rows.sparse)) or self._split_sparse(rows.sparse)
+        return AffineMap(len(self.shared), self.position[rows.columns], rows.dense, shared, rows.offset), local
+
+
+def _would_fill(rows: AffineMap) -> bool:
+    if rows.sparse is None or rows.sparse.nnz <= 1.5 * rows.rows:
+        return False
+    counts = np.bincount(rows.sparse.indices)
+    own = min(int((counts == 1).sum()), rows.rows)  # a variable for each row, as Huber's loss has, fills nothing
+    return bool(np.count_nonzero(counts) - own > MOST_FACTORED)

@@ -1,0 +1,1 @@
+"""The papers' problems, declared in the language."""

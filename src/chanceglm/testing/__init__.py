@@ -1,0 +1,1 @@
+"""Checks for the backends, families and laws that users write."""
