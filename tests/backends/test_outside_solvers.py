@@ -96,7 +96,7 @@ def test_cvxopt_takes_thousands_of_row_variables():
     generator, X, w = regression(rows=6000)
     y = X[:, 1] + generator.normal(size=len(X))
     problem = cg.Problem(cg.Quantile(0.5).loss(y, X @ w))
-    assert problem.compile().size > 6000
+    assert problem.compile().expanded.size > 6000
     assert problem.solve("cvxopt").objective == pytest.approx(abs(sm.QuantReg(y, X).fit().resid).sum() / 2)
 
 

@@ -1,8 +1,8 @@
 """The test of existence keeps a deadline. The clock here gains a second each time that it is read."""
 
 import itertools
-from types import SimpleNamespace
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest

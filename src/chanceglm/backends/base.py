@@ -41,6 +41,8 @@ class Backend(ABC):
     name: str
     supports: frozenset[str] = CONVEX
     proves_optimality: bool = True
+    #: Whether it takes kinked losses, losses of a margin and tails as they are. If not, it gets their expansion.
+    takes_terms: bool = False
 
     def missing(self) -> str | None:
         """None if the backend can run here, else a sentence with the line that installs it."""

@@ -99,7 +99,13 @@ def judge(case: Case, arrays: Arrays, answer: Answer | Submission, reference: Re
     violation, optimum = checked.violation, reference.objective - compiled.constant
     if not checked.is_feasible and (inside := cleared(compiled, checked, FEASIBILITY * tol / 10, Deadline(None), 0.0)):
         checked = inside.verdict  # as for our own backends, -1e-10 under `w >= 0` is a zero
-    error = max(abs(checked.objective - optimum) / objective_size(compiled.program, optimum), _infeasibility(checked))
+    size = objective_size(compiled.expanded, optimum)
+    error = max(abs(checked.objective - optimum) / size, _infeasibility(checked))
+    if slacks := {key: value for key, value in given.items() if key in compiled.lifted}:
+        # The verifier gave them their best values. What the contestant gave for them must cost the same.
+        as_given = checked.values | slacks
+        error = max(error, abs(compiled.objective(as_given) - checked.objective) / size)
+        violation = max(0.0, *(-entry.rewrite.measure(as_given).slacks.min() for entry in compiled.declared))
     if not np.isfinite(error):
         return not_finite
     found = {"objective": checked.objective + compiled.constant, "violation": violation, "error": error}
@@ -163,5 +169,5 @@ def _completed(problem: Problem, given: dict[int, Array]) -> Array:
         return x
     from chanceglm.backends.ce.completion import Landscape
 
-    landscape = Landscape(compiled.program, x)
+    landscape = Landscape(compiled.expanded, x)
     return compiled.point(compiled.values(landscape.point(x[landscape.sampled])) | given)

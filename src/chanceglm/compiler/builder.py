@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from chanceglm.compiler.origins import Origin
 from chanceglm.compiler.substitution import Substitution
 from chanceglm.language.expressions import Expression, Shape, Values, Variable
 from chanceglm.language.noise import Deviation
@@ -16,6 +17,10 @@ from chanceglm.program.affine import ROUNDING
 
 Guarantee: TypeAlias = Literal["exact", "conservative", "sample-based"]
 Evaluator: TypeAlias = Callable[[Values], Array]
+Settled: TypeAlias = tuple[dict[int, Array], Array]
+#: `settle(values, spare, slack)` moves some variables to spend each row's `spare` slack, or to make up for what is
+#: missing. It gives their new values and what is then left to spare. `slack` evaluates the rows again.
+Settle: TypeAlias = Callable[[Values, Array, Evaluator], Settled]
 
 
 class Measures(NamedTuple):
@@ -62,38 +67,23 @@ def weakest(guarantees: list[Guarantee]) -> Guarantee:
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
-    """Where the rows of a batch come from.
+class Rows:
+    """The margins bound - deviation, or the bound alone, and where they come from."""
 
-    The rows of all declared constraints are numbered from 1 as slots; slot 0 is the objective. Relaxing a slot
-    by 1 relaxes a row by its `gain`, which is 0 for a row that only defines an auxiliary variable.
-    A batch that `is_merged` from several has rows in unrelated units.
-    """
+    bound: Expression
+    origin: Origin
+    deviation: Deviation | None = None
 
-    slots: Array
-    gain: Array
-    is_merged: bool = False
-    #: The rows belong to a loss at a level, whose constraints the user did not write.
-    is_implied: bool = False
 
-    @property
-    def of_objective(self) -> bool:
-        """Whether the rows only define a term of the objective."""
-        return self.is_implied or not self.slots.any()
+@dataclass(frozen=True, eq=False)
+class TailRows:
+    """A `Tail` in expressions."""
 
-    def take(self, rows: Array | slice) -> Origin:
-        return Origin(self.slots[rows], self.gain[rows], is_implied=self.is_implied)
-
-    def auxiliary(self, rows: Array | None = None) -> Origin:
-        slots = self.slots if rows is None else self.slots[rows]
-        return Origin(slots, np.zeros(len(slots)), is_implied=self.is_implied)
-
-    def times(self, factors: Array | float) -> Origin:
-        return Origin(self.slots, self.gain * factors, self.is_merged, self.is_implied)
-
-    @classmethod
-    def in_objective(cls, rows: int) -> Origin:
-        return cls(np.zeros(rows, dtype=np.intp), np.zeros(rows))
+    sides: list[Expression]
+    owners: Array
+    weights: Array
+    room: Expression
+    origin: Origin
 
 
 @dataclass
@@ -105,13 +95,22 @@ class Builder:
     ridge: list[tuple[Variable, Array, Array]] = field(default_factory=list)
     l1: list[tuple[Variable, Array, Array]] = field(default_factory=list)
     losses: list[tuple[LossFunction, Array, Array, list[Expression]]] = field(default_factory=list)
-    inequalities: list[tuple[Expression, Origin]] = field(default_factory=list)
-    equalities: list[tuple[Expression, Origin]] = field(default_factory=list)
-    cones: list[tuple[Expression, Deviation, Origin]] = field(default_factory=list)
+    #: (name, margins, costs, the origin of the floors) of the kinked losses.
+    kinks: list[tuple[str, Rows, Array, Origin]] = field(default_factory=list)
+    #: (function, y, weights, margins, slope, offset) of the losses of a margin.
+    margin_losses: list[tuple[LossFunction, Array, Array, Rows, Array, Array]] = field(default_factory=list)
+    inequalities: list[Rows] = field(default_factory=list)
+    equalities: list[Rows] = field(default_factory=list)
+    cones: list[Rows] = field(default_factory=list)
+    tails: list[TailRows] = field(default_factory=list)
     nonconvex: list[tuple[Callable[..., Array], list[Expression], str]] = field(default_factory=list)
 
-    def auxiliary(self, shape: Shape) -> Variable:
-        self.auxiliaries.append(Variable(shape, name="auxiliary"))
+    def term_rows(self) -> list[Rows]:
+        """The margins of the kinked losses, and then those of the losses of a margin."""
+        return [*(kinks[1] for kinks in self.kinks), *(loss[3] for loss in self.margin_losses)]
+
+    def auxiliary(self, shape: Shape, name: str = "auxiliary") -> Variable:
+        self.auxiliaries.append(Variable(shape, name=name))
         return self.auxiliaries[-1]
 
     def nonnegative(self, slack: Expression, origin: Origin) -> None:
@@ -119,7 +118,7 @@ class Builder:
         if not finite.all():
             slack, origin = slack.gathered(np.flatnonzero(finite)), origin.take(finite)
         if slack.size:
-            self.inequalities.append((slack, origin))
+            self.inequalities.append(Rows(slack, origin))
 
     def positive_part(self, arguments: list[Expression], origin: Origin) -> Variable:
         """A new u >= max(0, arguments), entry by entry."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Evaluator, Measures, Origin, Rewrite, weakest
+from chanceglm.compiler.builder import Builder, Evaluator, Measures, Rewrite, Rows, weakest
 from chanceglm.compiler.compiled import Compiled, Declared
+from chanceglm.compiler.lifting import lift_slacks
 from chanceglm.compiler.lowering import Lowering
+from chanceglm.compiler.merging import merged_kinks
+from chanceglm.compiler.origins import Origin
 from chanceglm.compiler.presolve.columns import scale_columns
 from chanceglm.compiler.presolve.scaling import Scaling, scale_rows
 from chanceglm.compiler.rewrites.atoms import minimise_atom, rewrite_bounded
@@ -21,7 +25,6 @@ from chanceglm.language.convex import Convex
 from chanceglm.language.expressions import Values, Variable
 from chanceglm.language.losses import LossTerm
 from chanceglm.language.traversal import affine_parts
-from chanceglm.program import Array
 from chanceglm.program.memo import FORGETFUL, Memo
 from chanceglm.wording import first_few
 
@@ -67,26 +70,46 @@ def compile_problem(
     def evaluate(values: Values) -> float:
         return affine.evaluate(values).item() + sum(factor * value(values).item() for factor, value in terms)
 
-    lowering = Lowering(builder, variables, memo)
+    lifted = _lift(builder, variables if presolve else (), declared)
+    lowering = Lowering(builder, variables, lifted, memo)
     program, origins = lowering.program()
     stakes = objective_stakes(objective, lowering.map) if presolve else None
     sizes = {variable.key: variable.size for variable in (*variables, *builder.auxiliaries)}
     ranges = {key: slice(start, start + sizes[key]) for key, start in lowering.starts.items()}
     definitions, user_size = builder.substitution.definitions, lowering.user_size
     del lowering  # and with it the unscaled maps, once the program is replaced
-    scaling, lengths = Scaling(np.ones(program.size)), list[Array]()
+    scaling = Scaling(np.ones(program.size))
     if presolve:
         program, scaling = scale_columns(program, origins, user_size, memo)
         stakes = stakes or stakes_of_costs(program, origins, user_size)
-        program, lengths, factors = scale_rows(program, memo)
-        origins = [origin.times(factor / scaling.size) for origin, factor in zip(origins, factors, strict=True)]
+        program, factors = scale_rows(program, memo)
+        program, origins = merged_kinks(program, origins.times([factor / scaling.size for factor in factors]))
     notes = [f"{entry.name}: {entry.rewrite.method} ({entry.rewrite.guarantee})" for entry in declared]
     dropped = _dropped_columns(scaling, variables, ranges)
     program = replace(program, notes=(*notes, *dropped), stakes=stakes)
     return Compiled(
-        program, constant, tuple(variables), tuple(declared), evaluate, ranges, definitions, scaling, origins, lengths,
+        program, constant, tuple(variables), tuple(declared), evaluate, ranges, definitions, lifted, scaling, origins,
         dropped, objective,
     )  # fmt: skip
+
+
+def _lift(builder: Builder, variables: Sequence[Variable], declared: list[Declared]) -> dict[int, int]:
+    """Lift the slacks, and tell their constraints how to recover them. Gives their sizes by their keys."""
+    firsts = [entry.slots.start for entry in declared]
+
+    def owner(rows: Rows) -> Constraint | None:
+        slots = rows.origin.slots
+        if not (slots.all() and rows.origin.gain.all()):
+            return None
+        entry = declared[bisect_right(firsts, slots[0]) - 1]
+        return entry.constraint if np.array_equal(slots, np.arange(entry.slots.start, entry.slots.stop)) else None
+
+    sizes = {}
+    for lifted in lift_slacks(builder, variables, owner):
+        k = firsts.index(lifted.slot)
+        declared[k] = replace(declared[k], settle=declared[k].settle or lifted.settle)
+        sizes[lifted.variable.key] = lifted.variable.size
+    return sizes
 
 
 def _dropped_columns(scaling: Scaling, variables: Sequence[Variable], ranges: dict[int, slice]) -> tuple[str, ...]:
@@ -146,5 +169,5 @@ def _rewrite(builder: Builder, constraint: Constraint, origin: Origin, name: str
         builder.nonnegative(slack, origin)
         return Rewrite("exact", "linear", measure)
     if not is_substituted:
-        builder.equalities.append((slack, origin))
+        builder.equalities.append(Rows(slack, origin))
     return Rewrite("exact", "equality, substituted" if is_substituted else "equality", measure)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from chanceglm.compiler.builder import Origin, Rewrite
+from chanceglm.compiler.builder import Rewrite, Settle
+from chanceglm.compiler.origins import Origin, Origins
 from chanceglm.compiler.presolve.scaling import Scaling, scale_rows
-from chanceglm.compiler.rewrites.levels import Settle
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.convex import Convex
 from chanceglm.language.expressions import Expression, Values, Variable
-from chanceglm.program import Array, Duals, Program
+from chanceglm.program import Array, Duals, Expansion, Program
 from chanceglm.program.optimality import point_size
 
 
@@ -27,13 +28,13 @@ class Declared:
     slots: slice
     is_implied: bool = False
     is_substituted: bool = False
-    #: For an implied constraint, `Implied.settle`.
+    #: What recovers the variables that these rows determine: those of a loss at a level, or a lifted slack.
     settle: Settle | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """`origins` and `row_lengths` follow the program's inequalities, equalities and cones, in that order.
+    """A point is one of the program's expansion. The `lifted` variables, given with their sizes, are in neither.
 
     Neither `program` nor `objective` includes the `constant` that the user added. `remarks` tell the user of any
     column that presolve set aside.
@@ -46,21 +47,33 @@ class Compiled:
     objective: Callable[[Values], float]
     ranges: dict[int, slice]
     definitions: dict[int, Expression]
+    lifted: dict[int, int]
     scaling: Scaling
-    origins: list[Origin]
-    row_lengths: list[Array]
+    term_origins: Origins
     remarks: tuple[str, ...]
     declared_objective: Convex
+
+    @property
+    def expanded(self) -> Program:
+        return self.program.expanded
+
+    @cached_property
+    def origins(self) -> list[Origin]:
+        """Those of the expansion's inequalities, equalities and cones, in that order."""
+        return self.term_origins.expanded(self.program)
 
     @property
     def slot_count(self) -> int:
         return self.declared[-1].slots.stop if self.declared else 1
 
     def values(self, x: Array, *, is_direction: bool = False) -> dict[int, Array]:
-        """Every variable's entries in the user's units, by key, at a point of the program."""
-        unscaled = self.scaling.unscaled(x, is_direction=is_direction)
-        values = {key: unscaled[entries] for key, entries in self.ranges.items()}
+        """Every variable's entries in the user's units, by key, at a point. A lifted one is left at zero."""
+        values = self._by_key(self.scaling.unscaled(x[: self.program.size], is_direction=is_direction))
         return values | {key: definition.evaluate(values) for key, definition in self.definitions.items()}
+
+    def _by_key(self, unscaled: Array) -> dict[int, Array]:
+        values = {key: unscaled[entries] for key, entries in self.ranges.items()}
+        return values | {key: np.zeros(size) for key, size in self.lifted.items()}
 
     def direction(self, v: Array) -> dict[int, Array]:
         """How `values` moves along a direction of the program."""
@@ -72,7 +85,7 @@ class Compiled:
         x = np.zeros(len(self.scaling.scale))
         for key, entries in self.ranges.items():
             x[entries] = values.get(key, 0.0)
-        return self.scaling.scaled(x)
+        return Expansion(self.program).point(self.scaling.scaled(x))
 
     def multipliers(self, duals: Duals) -> Array:
         """Per slot, how fast the optimum falls as that row is relaxed."""
@@ -83,16 +96,15 @@ class Compiled:
 
     def magnitudes(self, x: Array) -> dict[int, Array]:
         """How large each variable's entries can be at points like x. The rounding in `values` is a share of this."""
-        largest = self.scaling.magnitudes(x)
-        sizes = {key: largest[entries] for key, entries in self.ranges.items()}
+        sizes = self._by_key(self.scaling.magnitudes(x[: self.program.size]))
         return sizes | {key: definition.term_sizes(sizes) for key, definition in self.definitions.items()}
 
     def stretched(self, factors: Array) -> Compiled:
         """The same problem in x / factors, with its rows brought to unit length again."""
-        program, lengths, gains = scale_rows(self.program.stretched(factors))
-        origins = [origin.times(gain) for origin, gain in zip(self.origins, gains, strict=True)]
+        factors = factors[: self.program.size]
+        program, gains = scale_rows(self.program.stretched(factors))
         scaling = replace(self.scaling, size=self.scaling.size * factors)
-        return replace(self, program=program, scaling=scaling, origins=origins, row_lengths=lengths)
+        return replace(self, program=program, scaling=scaling, term_origins=self.term_origins.times(gains))
 
     def slack_scales(self, x: Array) -> Array:
         """Per slot, how far the slack moves when x moves by its own size; for a cone of constant radius, that radius.
@@ -100,10 +112,8 @@ class Compiled:
         A solver ends about a fixed share of this from the rows that bind, so it tells which rows do.
         """
         scales, size = np.zeros(self.slot_count), point_size(x)
-        for origin, lengths, (bound, spread) in zip(
-            self.origins, self.row_lengths, self.program.batches(), strict=True
-        ):
-            reach = lengths * size
+        for origin, (bound, spread) in zip(self.origins, self.expanded.batches(), strict=True):
+            reach = np.full(bound.rows, size)
             if spread is not None and bound.is_constant:
                 reach = np.where(bound.offset > 0, bound.offset, size)
             np.maximum.at(scales, origin.slots, np.divide(reach, origin.gain, out=reach * 0, where=origin.gain > 0))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from chanceglm.compiler.builder import Builder, Origin
+from chanceglm.compiler.builder import Builder, Rows
 from chanceglm.compiler.merging import FEW_ROWS, merged_cones, merged_rows
+from chanceglm.compiler.origins import Origins
 from chanceglm.language.blocks import Block, Pick, Product
 from chanceglm.language.expressions import Expression, Variable
 from chanceglm.language.noise import Deviation
@@ -19,11 +20,15 @@ from chanceglm.program import (
     ConeBatch,
     DenseSpread,
     DiagonalSpread,
+    KinkedLoss,
     Loss,
+    MarginLoss,
+    Margins,
     NonconvexRows,
     Program,
     Spread,
     StackedSpread,
+    Tail,
 )
 from chanceglm.program.affine import NO_COLUMNS
 from chanceglm.program.memo import FORGETFUL, Memo
@@ -32,17 +37,20 @@ SMALL_BLOCK = 1 << 16  # entries up to which a block is cheaper dense than spars
 
 
 class Lowering:
-    """Gives each variable its range of x: the user's first, then the auxiliary ones."""
+    """Gives each variable its range of x: the user's first, then the auxiliary ones. The `lifted` have none."""
 
-    def __init__(self, builder: Builder, variables: Iterable[Variable], memo: Memo = FORGETFUL) -> None:
+    def __init__(
+        self, builder: Builder, variables: Sequence[Variable], lifted: Container[int] = (), memo: Memo = FORGETFUL
+    ) -> None:
         self.builder, self.memo, self.starts, self.size = builder, memo, {}, 0
         for variable in (*variables, *builder.auxiliaries):
-            if variable.key not in builder.substitution.definitions:
+            if variable.key not in builder.substitution.definitions and variable.key not in lifted:
                 self.starts[variable.key] = self.size
                 self.size += variable.size
-        self.user_size = self.size - sum(variable.size for variable in builder.auxiliaries)
+        self.user_size = sum(variable.size for variable in variables if variable.key in self.starts)
         self.size = max(self.size, 1)  # equalities may have defined every variable
         self._maps: dict[int, tuple[Expression, AffineMap]] = {}
+        self._spreads = 0
         self._dense_keys = self._find_dense_keys()
 
     def _find_dense_keys(self) -> set[int]:
@@ -50,8 +58,11 @@ class Lowering:
         builder = self.builder
         expressions = [
             *(predictor for *_, predictors in builder.losses for predictor in predictors),
-            *(rows for rows, _ in builder.inequalities + builder.equalities),
-            *(bound for bound, _, _ in builder.cones),
+            *(
+                rows.bound
+                for rows in (*builder.inequalities, *builder.equalities, *builder.cones, *builder.term_rows())
+            ),
+            *(part for tail in builder.tails for part in (*tail.sides, tail.room)),
         ]
         keys = {
             variable.key
@@ -59,8 +70,8 @@ class Lowering:
             for variable, block in builder.substitution.applied(expression).terms
             if not isinstance(block, Pick) and isinstance(block.matrix, np.ndarray) and len(block.matrix) > 1
         }
-        for _, deviation, _ in builder.cones:
-            if deviation.scales is not None or deviation.factors is not None:
+        for deviation in (rows.deviation for rows in (*builder.cones, *builder.term_rows())):
+            if deviation is not None and (deviation.scales is not None or deviation.factors is not None):
                 keys.update(variable.key for variable, _ in builder.substitution.applied(deviation.inner).terms)
         return keys.difference(variable.key for variable in builder.auxiliaries)
 
@@ -121,7 +132,8 @@ class Lowering:
             (block.scale, block.index, np.arange(rows + 1)), (rows, variable.size)
         )
 
-    def _spread(self, batch: int, deviation: Deviation) -> Spread:
+    def _spread(self, deviation: Deviation) -> Spread:
+        self._spreads = batch = self._spreads + 1
         inner, multipliers, stds = self.map(deviation.inner), deviation.multipliers, deviation.scales
         if stds is not None:
             variances = deviation.variances
@@ -138,19 +150,23 @@ class Lowering:
             np.add.at(total, self.starts[variable.key] + index, weights)
         return total
 
-    def program(self) -> tuple[Program, list[Origin]]:
-        """The program, and the origins of its inequalities, equalities and cones in that order."""
+    def _margins(self, rows: Rows) -> Margins:
+        return Margins(self.map(rows.bound), None if rows.deviation is None else self._spread(rows.deviation))
+
+    def _cones(self, rows: Rows) -> ConeBatch:
+        assert rows.deviation is not None
+        return ConeBatch(self.map(rows.bound), self._spread(rows.deviation))
+
+    def program(self) -> tuple[Program, Origins]:
         builder = self.builder
         linear, constant = np.zeros(self.size), 0.0
         for expression in builder.linear:
             constant += float(builder.substitution.applied(expression).constant[0])
             if expression.terms:
                 linear += self.map(expression).adjoint(np.ones(1))
-        inequalities = merged_rows([(self.map(rows), origin) for rows, origin in builder.inequalities])
-        equalities = merged_rows([(self.map(rows), origin) for rows, origin in builder.equalities])
-        cones = merged_cones(
-            [(ConeBatch(self.map(b), self._spread(k, d)), origin) for k, (b, d, origin) in enumerate(builder.cones)]
-        )
+        inequalities = merged_rows([(self.map(rows.bound), rows.origin) for rows in builder.inequalities])
+        equalities = merged_rows([(self.map(rows.bound), rows.origin) for rows in builder.equalities])
+        cones = merged_cones([(self._cones(rows), rows.origin) for rows in builder.cones])
         program = Program(
             linear,
             self._weights(builder.ridge),
@@ -161,8 +177,24 @@ class Lowering:
             tuple(rows for rows, _ in equalities),
             tuple(cone for cone, _ in cones),
             tuple(NonconvexRows(f, tuple(map(self.map, maps)), reason) for f, maps, reason in builder.nonconvex),
+            kinks=tuple(KinkedLoss(name, self._margins(rows), cost) for name, rows, cost, _ in builder.kinks),
+            margin_losses=tuple(
+                MarginLoss(Loss(function, y, weights, ()), self._margins(rows), slope, offset)
+                for function, y, weights, rows, slope, offset in builder.margin_losses
+            ),
+            tails=tuple(
+                Tail(tuple(map(self.map, tail.sides)), tail.owners, tail.weights, self.map(tail.room))
+                for tail in builder.tails
+            ),
+            auxiliaries=sum(variable.size for variable in builder.auxiliaries if variable.key in self.starts),
         )
-        return program, [origin for _, origin in (*inequalities, *equalities, *cones)]
+        origins = Origins(
+            [origin for _, origin in (*inequalities, *equalities, *cones)],
+            [tail.origin for tail in builder.tails],
+            [rows.origin for rows in builder.term_rows()],
+            [floor for *_, floor in builder.kinks],
+        )
+        return program, origins
 
 
 def _side_by_side(blocks: list[tuple[Array, Array, Array | float]], rows: int) -> tuple[Array, Array]:

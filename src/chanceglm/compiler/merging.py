@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from chanceglm.compiler.builder import Origin
-from chanceglm.program import AffineMap, ConeBatch, DenseSpread, DiagonalSpread, Spread, StackedSpread
+from chanceglm.compiler.origins import Origin, Origins
+from chanceglm.program import (
+    AffineMap,
+    ConeBatch,
+    DenseSpread,
+    DiagonalSpread,
+    KinkedLoss,
+    Margins,
+    Program,
+    Spread,
+    StackedSpread,
+)
 
 FEW_ROWS = 4
 MANY_BATCHES = 8  # of cones on different entries, from which stacking them is worth losing their structure
@@ -17,7 +28,8 @@ Cones: TypeAlias = tuple[ConeBatch, Origin]
 
 
 def _joined_origin(origins: list[Origin]) -> Origin:
-    return Origin(np.concatenate([o.slots for o in origins]), np.concatenate([o.gain for o in origins]), True)
+    slots, gains = np.concatenate([o.slots for o in origins]), np.concatenate([o.gain for o in origins])
+    return Origin(slots, gains, is_merged=True, is_implied=all(origin.of_objective for origin in origins))
 
 
 def merged_rows(batches: list[tuple[AffineMap, Origin]]) -> list[tuple[AffineMap, Origin]]:
@@ -35,6 +47,30 @@ def merged_cones(batches: list[Cones]) -> list[Cones]:
     """First those on the same entries, and then those of the same width, as the groups of a group lasso are."""
     batches = _merged(batches, _structure, 2, _same_entries)
     return _merged(batches, lambda spread: spread.width, MANY_BATCHES, _stacked)
+
+
+def merged_kinks(program: Program, origins: Origins) -> tuple[Program, Origins]:
+    """The kinked losses as one, if their norms allow it, so that a loss written in parts is solved as a whole."""
+    kinks, count = program.kinks, len(program.kinks)
+    spreads = [part.margins.spread for part in kinks]
+    if count < 2 or not all(_are_alike(spreads[0], spread) for spread in spreads):
+        return program, origins
+    bound = AffineMap.stack([part.margins.bound for part in kinks])
+    margins = Margins(bound, None if spreads[0] is None else _same_entries(spreads))
+    name = " and ".join(dict.fromkeys(part.name for part in kinks))
+    whole = KinkedLoss(name, margins, np.concatenate([part.cost for part in kinks]))
+    joined = [_joined_origin(list(origins.margins[:count])), *origins.margins[count:]]
+    floors = [_joined_origin(list(origins.floors))]
+    return replace(program, kinks=(whole,)), replace(origins, margins=joined, floors=floors)
+
+
+def _are_alike(first: Spread | None, second: Spread | None) -> bool:
+    """Whether two batches of norms are absent, or have one structure on the same entries."""
+    if first is None or second is None:
+        return first is second
+    if type(first) is not type(second) or isinstance(first, StackedSpread):
+        return False
+    return first.inner.equals(second.inner)
 
 
 def _merged(

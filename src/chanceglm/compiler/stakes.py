@@ -6,11 +6,11 @@ or the size of its target for a loss of the residual.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from chanceglm.compiler.builder import Origin
+from chanceglm.compiler.origins import Origins
 from chanceglm.compiler.presolve.magnitude import nearest_constant
 from chanceglm.language.convex import L1, Abs, Atom, Convex, Norm, SumSquares
 from chanceglm.language.expressions import Expression
@@ -42,12 +42,13 @@ def objective_stakes(objective: Convex, lower: Callable[[Expression], AffineMap]
     return Stakes(floor, total, min(1.0, UNEVEN * share))
 
 
-def stakes_of_costs(program: Program, origins: Sequence[Origin], user_size: int) -> Stakes:
+def stakes_of_costs(program: Program, origins: Origins, user_size: int) -> Stakes:
     """For an objective with no targets: a hundredth of what its cheapest variable costs up to the nearest constant."""
     distance = nearest_constant(program, origins)
     costs = (np.abs(program.linear) + program.l1) * distance + program.ridge * distance**2
     squares = [loss.weights.mean() * distance**2 for loss in program.losses]
-    own = np.concatenate([costs[:user_size], [costs[user_size:].max(initial=0.0)], squares])
+    kinks = [term.cost.mean() * distance for term in program.kinks]
+    own = np.concatenate([costs[:user_size], [costs[user_size:].max(initial=0.0)], squares, kinks])
     return Stakes(1e-2 * float(own.min(where=own > LAST_DIGIT * own.max(), initial=own.max()) or 1.0), 0.0)
 
 

@@ -37,13 +37,13 @@ class Diagnosis:
         """
         if gap is not None:
             has_costs = self.compiled.declared_objective.has_costs
-            if not has_costs or (open_costs(self.compiled.program) >= 10 * gap).all():
+            if not has_costs or (open_costs(self.compiled.expanded) >= 10 * gap).all():
                 return None
         return self._floor_doubt
 
     def require_attained(self, x: Array | None) -> str | None:
         """Raise SeparationError if the infimum is not attained. Returns None if it is, or why that is open."""
-        if not self.compiled.program.losses:
+        if not self.compiled.expanded.losses:
             return None
         return require_attained(self.compiled, x, self.compiled.declared_objective, self.memo, self.deadline)
 

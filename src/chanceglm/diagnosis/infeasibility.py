@@ -31,7 +31,7 @@ BLAMELESS = 1e-5  # a multiplier under this share of the largest is the solver's
 def require_feasible(compiled: Compiled, deadline: Deadline) -> bool:
     """Raise InfeasibleError if the constraints conflict. Returns whether they are known not to."""
     named = [(entry.name, entry.constraint) for entry in compiled.declared if not entry.is_implied]
-    has_domain = any(np.isfinite(loss.function.domain).any() for loss in compiled.program.losses)
+    has_domain = any(np.isfinite(loss.function.domain).any() for loss in compiled.expanded.losses)
     objective = compiled.declared_objective if has_domain else Convex((), fixed(np.zeros(())))
 
     def conflict_in(subset: list[tuple[str, Constraint]]) -> tuple[bool, list[Array] | None]:
@@ -43,7 +43,7 @@ def require_feasible(compiled: Compiled, deadline: Deadline) -> bool:
 
     is_feasible, shares = conflict_in(named)
     if shares is None:
-        return is_feasible and not compiled.program.nonconvex
+        return is_feasible and not compiled.expanded.nonconvex
     suspects = [k for k, entry in enumerate(compiled.declared[: len(named)]) if entry.is_substituted or shares[k].any()]
     if len(suspects) == len(named) or (found := conflict_in([named[k] for k in suspects])[1]) is None:
         suspects, found = list(range(len(named))), shares
@@ -81,7 +81,7 @@ def _row_groups(constraint: Constraint) -> Array | None:
 
 def _phase_one(compiled: Compiled, deadline: Deadline) -> tuple[bool, list[Array] | None]:
     """Whether the rows are feasible to within rounding and, if known not to be, each one's share of the blame."""
-    program = compiled.program
+    program = compiled.expanded
     x, t, z = _least_relaxation(program, deadline)
     if z is None and x is not None and abs(t) < 1e-7:
         # A conflict may be small beside the constants, as between two timestamps. So look again, from close by.

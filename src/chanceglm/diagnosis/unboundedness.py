@@ -32,7 +32,7 @@ def require_bounded(compiled: Compiled, deadline: Deadline) -> str | None:
 
     Returns None if it does not, or why that is undecided.
     """
-    program = compiled.program
+    program = compiled.expanded
     if not len(open_costs(program)) or not program.needs.isdisjoint({"nonconvex", "black-box"}):
         return None
     # A variable that falls alone shows however small its cost, which the program below may not resolve.

@@ -43,7 +43,7 @@ def cleared(compiled: Compiled, verdict: Verdict, tol: float, deadline: Deadline
     Variables that are all but zero under an l1 term become zero, if that moves the objective within `budget`. So do
     any others once the objective itself has vanished.
     """
-    x, program = verdict.x, compiled.program
+    x, program = verdict.x, compiled.expanded
     has_vanished = abs(verdict.objective) <= verdict.allowed
     faint = ((program.l1 > 0) | has_vanished) & (x != 0)
     for threshold in (1e-3, 1e-5, 1e-7, 1e-9)[not has_vanished :] if faint.any() else ():
@@ -117,7 +117,7 @@ class Neighbourhood:
     """The constraints near a point. It lies `violation` outside the furthest row, and `miss` short of its clearance."""
 
     def __init__(self, compiled: Compiled, verdict: Verdict, clearances: float) -> None:
-        self.program, self.x = compiled.program, verdict.x
+        self.program, self.x = compiled.expanded, verdict.x
         self.noise = ROUNDING * max(1.0, float(np.abs(self.x).max())) * clearances
         batches = self._batches(compiled, verdict, clearances)
         distances = [batch.distances(batch.clearances) for batch in batches]

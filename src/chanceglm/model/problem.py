@@ -107,6 +107,7 @@ class Problem:
         program = _with_constant(
             compile_problem(self.objective, self.named_constraints, self.variables, presolve=False)
         )
+        program = program.expanded
         twins = [cp.Variable(variable.shape, name=variable.name) for variable in self.variables]
         parts: list[Any] = [cp.reshape(twin, (twin.size,), order="C") for twin in twins]
         if extra := program.size - sum(variable.size for variable in self.variables):

@@ -33,7 +33,7 @@ def rescues(trials: Trials, diagnosis: Diagnosis, others: Sequence[str | Backend
     yield from _rescaled(trials, first)
     if not is_claimed:
         yield from references(trials, trials.best())
-    entries = sum(rows.stored_entries for rows in first.compiled.program.maps())
+    entries = sum(rows.stored_entries for rows in first.compiled.expanded.maps())
     for name in others:
         if trials.best().answer is None or entries <= MOST_RESCUED:
             trial = trials.run(first.compiled, get_backend(name), None)
@@ -81,7 +81,7 @@ def _rescaled(trials: Trials, trial: Trial) -> Iterator[None]:
     for _ in range(MOST_STRETCHES):
         if (point := trial.answer or trial.found) is None:
             return
-        factors = stretch_factors(trial.compiled.program, point.x, trials.tol, is_feasible=point.is_feasible)
+        factors = stretch_factors(trial.compiled.expanded, point.x, trials.tol, is_feasible=point.is_feasible)
         if factors is None:
             return
         before, trial = trial.answer, trials.run(trial.compiled.stretched(factors), trial.backend, None)

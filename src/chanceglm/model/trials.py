@@ -13,7 +13,7 @@ from chanceglm.compiler import Compiled
 from chanceglm.model.clearance import cleared
 from chanceglm.model.rescaling import unseen_moves
 from chanceglm.model.verifier import FINEST, Verdict, verify
-from chanceglm.program import Array, Duals
+from chanceglm.program import Array, Duals, Expansion
 from chanceglm.program.deadline import Deadline
 from chanceglm.program.limits import TooLargeError
 from chanceglm.program.optimality import predictors_agree
@@ -77,8 +77,12 @@ class Trials:
     ) -> Trial:
         """Call a backend at `aim` times the tolerance, and judge its result. A proved optimum may confirm others."""
         began = time.perf_counter()
+        expansion = Expansion(compiled.program)
+        program = compiled.program if backend.takes_terms else compiled.expanded
+        if backend.takes_terms and start is not None:
+            start = expansion.invert(start)
         try:
-            result = backend.solve(compiled.program, tol=aim * self.tol, time_limit=self.deadline.limit, start=start)
+            result = backend.solve(program, tol=aim * self.tol, time_limit=self.deadline.limit, start=start)
         except TooLargeError as error:
             if not self.candidates:
                 raise
@@ -86,6 +90,8 @@ class Trials:
         seconds = time.perf_counter() - began
         if not isinstance(result, Result):
             raise TypeError(f"backend {backend.name!r} must return a cg.Result, not {type(result).__name__}")
+        if backend.takes_terms and result.x is not None and np.shape(result.x) == (program.size,):
+            result = replace(result, x=expansion.point(result.x))
         if not result.attempts:
             result = replace(result, attempts=(attempt_of(result, backend.name, seconds),))
         trial = self._judged(compiled, backend, result)
@@ -113,7 +119,7 @@ class Trials:
         if found is None or not np.isfinite(found.objective):
             return Trial(compiled, backend, result, found)
         gap = found.gap(compiled, result.duals, self.tol) if backend.proves_optimality else np.inf
-        if compiled.declared_objective.has_costs and unseen_moves(compiled.program, found.x, found.allowed).any():
+        if compiled.declared_objective.has_costs and unseen_moves(compiled.expanded, found.x, found.allowed).any():
             gap = np.inf
         budget = (found.allowed - (gap if gap <= found.allowed else 0.0)) / 2
         if (inside := cleared(compiled, found, self.tol, self.deadline, budget)) is None:
@@ -135,7 +141,7 @@ class Trials:
         gap, allowed = max(above + proved.gap, -above), optimum.allowed
         x = trial.point_of(proved.compiled)
         assert x is not None
-        if gap <= allowed and not predictors_agree(proved.compiled.program, optimum.x, x, self.tol):
+        if gap <= allowed and not predictors_agree(proved.compiled.expanded, optimum.x, x, self.tol):
             return trial
         multipliers = proved.multipliers if gap <= allowed else None
         return replace(trial, answer=replace(answer, allowed=allowed), gap=gap, multipliers=multipliers)

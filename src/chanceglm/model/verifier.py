@@ -57,7 +57,7 @@ class Verdict:
 
     def gap(self, compiled: Compiled, duals: Duals | None, tol: float) -> float:
         """How far the objective can be from the optimum, given these multipliers."""
-        program = compiled.program
+        program = compiled.expanded
         if duals is None and (program.inequalities or program.equalities or program.cones):
             return np.inf
         if not program.needs.isdisjoint({"nonconvex", "black-box"}):
@@ -70,7 +70,7 @@ def verify(compiled: Compiled, x: Array | None, tol: float) -> Verdict | None:
     if x is None:
         return None
     x = np.asarray(x, dtype=float)
-    if x.shape != (compiled.program.size,) or not np.isfinite(x).all():
+    if x.shape != (compiled.expanded.size,) or not np.isfinite(x).all():
         return None
     return verify_values(compiled, x, compiled.values(x), tol)
 
@@ -100,13 +100,13 @@ def _judge(compiled: Compiled, x: Array, values: dict[int, Array], tol: float) -
     if (misses > 0).any():
         misses -= _data_noise(compiled, x, values)
     is_feasible = bool((misses <= 0).all() and np.isfinite(objective) and _inside_domains(compiled, x, tol))
-    return Verdict(x, values, objective, rows, is_feasible, tol * objective_size(compiled.program, objective))
+    return Verdict(x, values, objective, rows, is_feasible, tol * objective_size(compiled.expanded, objective))
 
 
 def _measure(compiled: Compiled, values: dict[int, Array]) -> tuple[dict[int, Array], Measures]:
-    """Every slot's measures, once each loss at a level has the bounds that the coefficients give it."""
+    """Every slot's measures, once the variables that rows determine have the values that the others give them."""
     parts = []
-    for entry in compiled.declared:
+    for entry in sorted(compiled.declared, key=lambda own: own.settle is None):
         rows = entry.rewrite.measure(values)
         if entry.settle is not None:
 
@@ -134,7 +134,7 @@ def _data_noise(compiled: Compiled, x: Array, values: Values) -> Array:
 
 
 def _inside_domains(compiled: Compiled, x: Array, tol: float) -> bool:
-    for loss in compiled.program.losses:
+    for loss in compiled.expanded.losses:
         low, high = loss.function.domain
         if np.isfinite(low) or np.isfinite(high):
             eta = loss.eta(x)

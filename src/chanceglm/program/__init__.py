@@ -2,8 +2,12 @@
 
 from chanceglm.program.affine import AffineMap, Array, weighted_gram
 from chanceglm.program.cones import ConeBatch, DenseSpread, DiagonalSpread, Spread, StackedSpread
+from chanceglm.program.duals import Duals
+from chanceglm.program.expansion import Expansion
 from chanceglm.program.losses import Loss, LossFunction, Squares
-from chanceglm.program.program import Duals, NonconvexRows, Program, Stakes
+from chanceglm.program.margins import Margins
+from chanceglm.program.program import NonconvexRows, Program, Stakes
+from chanceglm.program.terms import KinkedLoss, MarginLoss, Tail
 
 __all__ = [
     "AffineMap",
@@ -12,13 +16,18 @@ __all__ = [
     "DenseSpread",
     "DiagonalSpread",
     "Duals",
+    "Expansion",
+    "KinkedLoss",
     "Loss",
     "LossFunction",
+    "MarginLoss",
+    "Margins",
     "NonconvexRows",
     "Program",
     "Spread",
     "Squares",
     "StackedSpread",
     "Stakes",
+    "Tail",
     "weighted_gram",
 ]

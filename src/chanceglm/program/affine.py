@@ -196,6 +196,11 @@ class AffineMap:
         """All but the offset."""
         return self.size, self.columns, self.dense, self.sparse
 
+    def equals(self, other: AffineMap) -> bool:
+        if self.rows != other.rows or not np.array_equal(self.offset, other.offset):
+            return False
+        return self is other or not (self.to_sparse() != other.to_sparse()).nnz
+
     def picked(self) -> tuple[Array, Array] | None:
         """Each row's variable and coefficient, if every row is one sparse entry and an offset."""
         picks = self.sparse

@@ -52,11 +52,13 @@ class LossFunction(Protocol):
 class Squares:
     """(y - eta)^2 / 2: the quadratic part of an objective."""
 
-    name = "squares"
     differentiable = True
     canonical = False
     knee = None
     domain = (-np.inf, np.inf)
+
+    def __init__(self, name: str = "squares") -> None:
+        self.name = name
 
     def value(self, y: Array, eta: Array) -> Array:
         return 0.5 * (y - eta) ** 2
@@ -105,9 +107,11 @@ class Loss:
             total = float(self.weights @ self.function.value(self.y, eta))
         return total if total == total else np.inf
 
-    def values(self, points: Array) -> Array:
-        """The weighted sum at each column of a `(size, points)` batch."""
-        eta, count = self.eta(points), points.shape[1]
+    def totals(self, eta: Array) -> Array:
+        """The weighted sum at one point's predictors, or at each point of a batch, whose axis is then the second."""
+        if eta.ndim == 1:
+            return np.asarray(self.total(eta))
+        count = eta.shape[1]
         with np.errstate(all="ignore"):
             values = self.function.value(np.repeat(self.y, count), eta.reshape(-1, *eta.shape[2:]))
             return self.weights @ values.reshape(self.rows, count)

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from chanceglm.program.affine import ROUNDING, Array, root_mean_square
-from chanceglm.program.program import Duals, Program
+from chanceglm.program.duals import Duals
+from chanceglm.program.program import Program
 
 FEW_VARIABLES = 300  # up to which the second-order estimate is always tried
 MOST_CURVED = 2000  # and up to which it is, if the losses have as many rows

@@ -6,13 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from chanceglm.program.affine import AffineMap, Array
 from chanceglm.program.cones import ConeBatch, Remap, Spread
+from chanceglm.program.expansion import Expansion
 from chanceglm.program.losses import Loss
+from chanceglm.program.margins import Margins
+from chanceglm.program.terms import KinkedLoss, MarginLoss, Tail
+
+Term = TypeVar("Term", KinkedLoss, MarginLoss)
 
 FEATURES = {
     "quadratic": "quadratic terms",
@@ -38,22 +43,6 @@ class NonconvexRows:
         return replace(self, maps=tuple(remap(part) for part in self.maps))
 
 
-@dataclass(frozen=True, eq=False)
-class Duals:
-    """Multipliers, one array per batch, for the Lagrangian
-
-        objective(x) - sum z'inequality(x) - sum y'equality(x) - sum (z0'bound(x) + <z1, spread(x)>),
-
-    with z >= 0 and |z1_i| <= z0_i. `cones` holds z0. `cone_vectors` holds each `(rows, width)` z1; leave it out
-    when every z1_i points against its vector with length z0_i, as it does at an optimum away from the apex.
-    """
-
-    inequalities: tuple[Array, ...] = ()
-    equalities: tuple[Array, ...] = ()
-    cones: tuple[Array, ...] = ()
-    cone_vectors: tuple[Array, ...] | None = None
-
-
 @dataclass(frozen=True)
 class Stakes:
     """What the declared losses have at stake, in the objective's units.
@@ -69,11 +58,12 @@ class Stakes:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """minimise    constant + linear'x + ridge'x^2 / 2 + l1'|x| + the sum of the losses
-    subject to  inequality(x) >= 0,  equality(x) = 0,  |spread(x)| <= bound(x),  nonconvex.slack(x) >= 0.
+    """minimise    constant + linear'x + ridge'x^2 / 2 + l1'|x| + the losses, kinks and margin losses
+    subject to  inequality(x) >= 0,  equality(x) = 0,  |spread(x)| <= bound(x),  the tails,  nonconvex.slack(x) >= 0.
 
-    The objective is in the user's units; variables and rows are scaled to about 1. Kinked losses arrive as
-    linear rows, and only `l1` is not smooth. `notes` has a line for each reformulation.
+    The objective is in the user's units; variables and rows are scaled to about 1. The last `auxiliaries` of the
+    variables are the compiler's, and `notes` has a line for each reformulation. The `expanded` program has no kinks,
+    margin losses or tails, and is what a backend gets unless it takes terms.
     """
 
     linear: Array
@@ -87,6 +77,10 @@ class Program:
     nonconvex: tuple[NonconvexRows, ...] = ()
     notes: tuple[str, ...] = ()
     stakes: Stakes | None = None
+    kinks: tuple[KinkedLoss, ...] = ()
+    margin_losses: tuple[MarginLoss, ...] = ()
+    tails: tuple[Tail, ...] = ()
+    auxiliaries: int = 0
 
     @classmethod
     def minimising(cls, linear: Array) -> Program:
@@ -97,14 +91,32 @@ class Program:
     def size(self) -> int:
         return len(self.linear)
 
+    @property
+    def margin_terms(self) -> tuple[KinkedLoss | MarginLoss, ...]:
+        return *self.kinks, *self.margin_losses
+
+    @property
+    def smooth_losses(self) -> tuple[Loss, ...]:
+        """The losses of affine maps, and then those of margins."""
+        return (*self.losses, *(term.loss for term in self.margin_losses)) if self.margin_losses else self.losses
+
+    @property
+    def expanded(self) -> Program:
+        """The same problem with a variable for each row of its terms. The new variables come last."""
+        return self._expanded if self.kinks or self.margin_losses or self.tails else self
+
+    @cached_property
+    def _expanded(self) -> Program:
+        return Expansion(self).apply()
+
     @cached_property
     def needs(self) -> frozenset[str]:
         """The keys of FEATURES that a backend must support. Linear rows and l1 terms are taken for granted."""
         needs = {
             "quadratic" if loss.is_quadratic else "smooth" if loss.function.differentiable else "black-box"
-            for loss in self.losses
+            for loss in self.smooth_losses
         }
-        present = {"quadratic": self.ridge.any(), "cones": self.cones, "nonconvex": self.nonconvex}
+        present = {"quadratic": self.ridge.any(), "cones": self.spreads(), "nonconvex": self.nonconvex}
         return frozenset(needs.union(feature for feature, found in present.items() if found))
 
     @cached_property
@@ -121,7 +133,8 @@ class Program:
 
     @cached_property
     def _slopes(self) -> tuple[Array, float]:
-        return np.abs(self.linear) + self.ridge + self.l1, sum(loss.weights.sum() for loss in self.losses)
+        penalties = [np.abs(self.linear) + self.ridge + self.l1, *(kinks.cost for kinks in self.kinks)]
+        return np.concatenate(penalties), sum(loss.weights.sum() for loss in self.smooth_losses)
 
     def unpenalised(self) -> Array:
         """The mask of the variables with neither a ridge nor an l1 term."""
@@ -135,7 +148,18 @@ class Program:
             *self.equalities,
             *(part for cone in self.cones for part in (cone.bound, cone.spread.inner)),
             *(part for rows in self.nonconvex for part in rows.maps),
+            *(part for tail in self.tails for part in (*tail.sides, tail.room)),
+            *(part for term in self.margin_terms for part in term.margins.maps()),
         ]
+
+    def spreads(self) -> list[Spread]:
+        """The norms of the cones and of the terms."""
+        own = (term.margins.spread for term in self.margin_terms if term.margins.spread is not None)
+        return [*(cone.spread for cone in self.cones), *own]
+
+    def margins(self) -> list[Margins]:
+        """The inequalities, and then the cones."""
+        return [*map(Margins, self.inequalities), *(Margins(cone.bound, cone.spread) for cone in self.cones)]
 
     def batches(self) -> list[tuple[AffineMap, Spread | None]]:
         """The inequalities, the equalities and the cones in that order, each as its affine part and its norms."""
@@ -147,23 +171,30 @@ class Program:
         parts: list[Any] = [len(self.losses), len(self.inequalities), len(self.equalities), len(self.cones)]
         for rows in self.maps():
             parts += rows.matrix_parts
-        for loss in self.losses:
+        for loss in self.smooth_losses:
             parts += len(loss.predictors), loss.y
-        return [*parts, *(cone.spread.factored()[0] for cone in self.cones), self.unpenalised()]
+        return [*parts, *(spread.factored()[0] for spread in self.spreads()), self.unpenalised()]
 
     def objective(self, x: Array) -> float:
-        return float(self.penalty(x)) + sum(loss.total(loss.eta(x)) for loss in self.losses)
+        return float(self.penalty(x) + self._term_totals(x)) + sum(loss.total(loss.eta(x)) for loss in self.losses)
 
     def objectives(self, points: Array) -> Array:
         """The objective at each column of a `(size, points)` batch."""
-        return self.penalty(points) + sum(loss.values(points) for loss in self.losses)
+        return (
+            self.penalty(points)
+            + self._term_totals(points)
+            + sum(loss.totals(loss.eta(points)) for loss in self.losses)
+        )
+
+    def _term_totals(self, x: Array) -> Array | float:
+        return sum((term.total(term.margins.evaluate(x)[0]) for term in self.margin_terms), 0.0)
 
     def penalty(self, x: Array) -> Array:
         """The objective without its losses, at a point or a batch."""
         return self.constant + self.linear @ x + 0.5 * (self.ridge @ (x * x)) + self.l1 @ np.abs(x)
 
     def gradient(self, x: Array) -> Array:
-        """The gradient of the objective without its l1 term."""
+        """The gradient of the objective without its l1 term, for a program that has no kinks or margin losses."""
         total = self.linear + self.ridge * x
         for loss in self.losses:
             total += loss.adjoint(loss.derivatives(loss.eta(x))[0])
@@ -175,6 +206,7 @@ class Program:
             *(rows(x) for rows in self.inequalities),
             *(-np.abs(rows(x)) for rows in self.equalities),
             *(cone.slack(x) for cone in self.cones),
+            *(tail.slack(x) for tail in self.tails),
             *(rows.slack(x) for rows in self.nonconvex),
         ]
 
@@ -192,11 +224,26 @@ class Program:
             tuple(rows.remapped(remap) for rows in self.nonconvex),
             self.notes,
             self.stakes,
+            tuple(kinks.remapped(remap) for kinks in self.kinks),
+            tuple(term.remapped(remap) for term in self.margin_losses),
+            tuple(tail.remapped(remap) for tail in self.tails),
+            self.auxiliaries,
         )
 
     def with_offsets(self, offset: Callable[[AffineMap], Array]) -> Program:
         """The program with each map's offset replaced."""
         return self.remapped(lambda rows: rows.with_offset(offset(rows)), self.linear, self.ridge, self.l1)
+
+    def with_spreads(self, change: Callable[[Spread], Spread]) -> Program:
+        """The program with each of its `spreads` replaced."""
+
+        def changed(term: Term) -> Term:
+            bound, spread = term.margins.bound, term.margins.spread
+            return term if spread is None else replace(term, margins=Margins(bound, change(spread)))
+
+        cones = tuple(ConeBatch(cone.bound, change(cone.spread)) for cone in self.cones)
+        kinks, margin_losses = tuple(changed(t) for t in self.kinks), tuple(changed(t) for t in self.margin_losses)
+        return replace(self, cones=cones, kinks=kinks, margin_losses=margin_losses)
 
     def stretched(self, factors: Array) -> Program:
         """The program in x / factors, entry by entry."""
@@ -206,7 +253,8 @@ class Program:
     def widened(self, extra: int) -> Program:
         """The program with `extra` unused variables at the end."""
         linear, ridge, l1 = (np.pad(part, (0, extra)) for part in (self.linear, self.ridge, self.l1))
-        return self.remapped(lambda rows: rows.widened(self.size + extra), linear, ridge, l1)
+        wide = self.remapped(lambda rows: rows.widened(self.size + extra), linear, ridge, l1)
+        return replace(wide, auxiliaries=self.auxiliaries + extra)
 
     def restricted(self, keep: Array) -> Program:
         """The program in x[keep], with every other variable at zero. `keep` is sorted."""
@@ -228,10 +276,12 @@ class Program:
         """Write the program in the Conic Benchmark Format. Raises UnsupportedError if it has no exact conic form."""
         from chanceglm.program.cbf import write_cbf
 
-        write_cbf(self, path)
+        write_cbf(self.expanded, path)
 
     def __repr__(self) -> str:
         terms = [f"{loss.function.name} loss on {loss.rows} rows" for loss in self.losses]
+        terms += [_described(f"{kinks.name} loss", kinks.margins) for kinks in self.kinks]
+        terms += [_described(f"{term.loss.function.name} loss", term.margins) for term in self.margin_losses]
         for label, weights in (("linear", self.linear), ("ridge", self.ridge), ("l1", self.l1)):
             if weights.any():
                 terms.append(f"{label} term on {np.count_nonzero(weights)} variables")
@@ -239,9 +289,16 @@ class Program:
             *(f"{rows.rows} linear inequalities" for rows in self.inequalities),
             *(f"{rows.rows} linear equalities" for rows in self.equalities),
             *(f"{c.rows} cones of dimension {c.spread.width + 1} ({c.spread.structure} spread)" for c in self.cones),
+            *(f"{tail.room.rows} tails of {len(tail.owners)} rows in all" for tail in self.tails),
             *(f"non-convex rows: {rows.reason}" for rows in self.nonconvex),
         ]
-        lines = [f"Program in {self.size} variables"]
+        added = f", and {self.auxiliaries} auxiliary" if self.auxiliaries else ""
+        lines = [f"Program in {self.size - self.auxiliaries} variables{added}"]
         for heading, entries in (("minimise", terms or ["a constant"]), ("subject to", batches), ("from", self.notes)):
             lines += [f"  {heading if k == 0 else '':<11}{entry}" for k, entry in enumerate(entries)]
         return "\n".join(lines)
+
+
+def _described(name: str, margins: Margins) -> str:
+    spread = "" if margins.spread is None else f", at a level ({margins.spread.structure} spread)"
+    return f"{name} on {margins.rows} rows{spread}"

@@ -7,16 +7,16 @@ method takes over. Where it applies it converges quadratically, takes a warm sta
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
 from chanceglm.backends.base import Result, Status
-from chanceglm.backends.native.folding import Folded
 from chanceglm.backends.native.smooth import Point, Smooth
 from chanceglm.backends.native.start import least_squares_start
 from chanceglm.backends.native.working_set import MOST_COLUMNS, SHORT_STEP, Iterate, Step, WorkingSet
 from chanceglm.linalg.quadratic import secant_update
-from chanceglm.program import Array
+from chanceglm.program import Array, Expansion, Program
 from chanceglm.program.memo import Memo
 from chanceglm.program.optimality import (
     objective_floor,
@@ -40,7 +40,7 @@ def suits(smooth: Smooth) -> bool:
     """Whether the working set can be small, with curvature in nearly all of it."""
     program = smooth.program
     free = np.count_nonzero(program.l1 == 0)
-    if not (smooth.losses or program.ridge.any()) or free > MOST_COLUMNS:
+    if program.kinks or not (smooth.losses or program.ridge.any()) or free > MOST_COLUMNS:
         return False
     if any(loss.function.domain != (-np.inf, np.inf) for loss in smooth.losses):  # a barrier keeps eta inside
         return False
@@ -51,7 +51,10 @@ def suits(smooth: Smooth) -> bool:
     if not program.linear.any() and free <= 40:
         return True
     flat = program.ridge == 0
-    for rows in (*(p for loss in program.losses for p in loss.predictors), *(t.margins.bound for t in smooth.folded)):
+    for rows in (
+        *(p for loss in program.losses for p in loss.predictors),
+        *(t.margins.bound for t in smooth.margin_losses),
+    ):
         flat[rows.columns] = False
         if rows.sparse is not None:
             flat[rows.sparse.indices] = False
@@ -59,15 +62,14 @@ def suits(smooth: Smooth) -> bool:
 
 
 def solve(
-    folded: Folded, tol: float, deadline: float, start: Array | None, memo: Memo, *, is_retry: bool = False
+    program: Program, tol: float, deadline: float, start: Array | None, memo: Memo, *, is_retry: bool = False
 ) -> Result:
-    """The result for the program before it was folded. In a retry the cold start has already failed."""
-    smooth = folded.smooth
+    """Minimise a program with no kinks or tails. In a retry the cold start has already failed."""
+    smooth = Smooth(program)
     search = Search(smooth, tol, deadline)
     earlier: list[Search] = memo.recall("search", search.shape, list)
     result = Result("failed")
     if start is not None:
-        start = start[folded.keep]
         if search.working.has_l1:  # another solver's near-zeros would each cost a column
             start = np.where((smooth.program.l1 > 0) & (np.abs(start) < 1e-4 * point_size(start)), 0.0, start)
         if earlier:
@@ -82,7 +84,9 @@ def solve(
         if (cold := search.cold_start()) is not None:
             result = search.run(cold, MOST_ITERATIONS)
     earlier[:] = [search] if result.status == "optimal" else []
-    return result if search.end is None else folded.unfolded(result, search.end)
+    if not program.margin_losses or search.end is None or result.duals is None:
+        return result
+    return replace(result, duals=Expansion(program).duals(result.duals, search.margin_multipliers()))
 
 
 class Search:
@@ -99,10 +103,11 @@ class Search:
         self.feasibility = 1e-3 * tol
         self.rows = max((loss.rows for loss in smooth.losses), default=0)
         self.width = min(self.program.size, 50) if self.working.has_l1 else self.program.size
-        self.work = self.rows * (self.width + 10) ** 2 * (4 if smooth.folded else 1)
+        self.work = self.rows * (self.width + 10) ** 2 * (4 if smooth.margin_losses else 1)
         self.is_costly = self.work > COSTLY_HESSIAN
         #: After a longer step the test of arrival seldom passes, and costs nearly as much as the step it might save.
-        self.long_step = np.inf if self.is_costly or "smooth" not in self.program.needs else SHORT_STEP
+        is_quadratic = all(loss.is_quadratic for loss in self.program.losses)
+        self.long_step = np.inf if self.is_costly or is_quadratic else SHORT_STEP
         self.hessian: Array | None = None
         self.pull, self.gap, self.penalty = np.zeros(self.program.size), np.inf, 0.0
         self.recent: list[Iterate] = []
@@ -118,6 +123,13 @@ class Search:
             self.working.factor = other.working.factor
             if with_hessian:
                 self.hessian, self.is_costly = other.hessian, True
+
+    def margin_multipliers(self) -> list[Array]:
+        """Those of the losses of a margin, at the point where the search ended."""
+        assert self.end is not None
+        if not self.end.firsts:
+            self.smooth.gradient(self.end)
+        return self.smooth.margin_multipliers(self.end)
 
     def cold_start(self) -> Point | None:
         """For many rows, a few steps on a sample of them."""
@@ -156,7 +168,7 @@ class Search:
                 return self._result("time_limit", here, iteration)
             moved, length, slope = self._line_search(here, gradient, step)
             is_rounding = is_feasible and not len(step.vanishing) and abs(slope) <= self._least_slope(here)
-            crawls += is_rounding or (length < 0.1 and bool(self.program.cones or self.smooth.folded))
+            crawls += is_rounding or (length < 0.1 and bool(self.program.cones or self.smooth.margin_losses))
             is_stuck = is_rounding and crawls >= 3
             if (is_stuck and self._is_within_rounding(here)) or (moved is None and is_feasible and self.gap < 1):
                 return self._result("optimal", here, iteration)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from chanceglm.backends.native.margins import Margins
 from chanceglm.linalg.kkt import NewtonSystem
 from chanceglm.program import Array, ConeBatch
+from chanceglm.program.margins import Margins
 
 
 def _dot(left: Array, right: Array) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 from chanceglm.backends.base import Result, Status
 from chanceglm.backends.batches import split_by_batch
 from chanceglm.backends.native.barriers import ConeBarrier, L1Barrier, RowBarrier
-from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.smooth import Point, Smooth
 from chanceglm.linalg.equalities import independent_rows
 from chanceglm.linalg.kkt import NewtonSystem
@@ -47,7 +46,7 @@ def solve(
         RowBarrier(batch, x, weight * mu, slack)
         if batch.spread is None or (cones_as_rows and batch.spread.width > NARROW)
         else ConeBarrier(ConeBatch(batch.bound, batch.spread), x, weight * mu, slack)
-        for batch, weight in zip(Margins.of(program), weights, strict=False)
+        for batch, weight in zip(program.margins(), weights, strict=False)
     ]
     barriers = [*constraints, L1Barrier(program.l1, x, weights[-1] * mu)] if program.l1.any() else constraints
     y = np.zeros(sum(rows.rows for rows in program.equalities))
@@ -171,7 +170,7 @@ def _path_weights(program: Program) -> tuple[list[Array | float], float]:
     So do rows whose own variables cost far more than the others'.
     """
     batches: list[tuple[int, Array | None]] = []
-    for batch in Margins.of(program):
+    for batch in program.margins():
         own = batch.bound.sparse if program.linear.any() else None
         batches.append((batch.rows, None if own is None else abs(own) @ np.abs(program.linear)))
     if len(l1 := program.l1[program.l1 > 0]):

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from chanceglm.backends.native.kinks import Kinked
 from chanceglm.backends.native.smooth import Point
 from chanceglm.backends.native.working_set import Iterate, Step, WorkingSet
 from chanceglm.linalg.elastic import solve_elastic
 from chanceglm.linalg.quadratic import onto_rows
-from chanceglm.program import Array
+from chanceglm.program import Array, Program
 from chanceglm.program.affine import NO_COLUMNS, least
 
 MOST_WIDENINGS = 4
@@ -19,7 +18,7 @@ HARD = 1e4  # the price of a constraint, against that of all the near kinks
 
 
 class NearKinks(WorkingSet):
-    """The kinks are the last folded loss. The rows `near` have the multipliers `z`, and the others 0 or their cost."""
+    """The kinks are the last loss of a margin. Those `near` have the multipliers `z`, the rest 0 or their cost."""
 
     #: The near margins are offsets + normals @ step, and lie within `window` of zero.
     offsets: Array
@@ -27,9 +26,10 @@ class NearKinks(WorkingSet):
     window: float
     objective: float
 
-    def __init__(self, kinked: Kinked, count: int, inset: float) -> None:
-        super().__init__(kinked.rest, inset)
-        self.kinks, self.cost, self.count, self.needs_floor = kinked.margins, kinked.cost, count, False
+    def __init__(self, program: Program, count: int, inset: float) -> None:
+        super().__init__(program, inset)
+        self.kinks, self.cost = program.kinks[0].margins, program.kinks[0].cost
+        self.count, self.needs_floor = count, False
         self.near, self.z = NO_COLUMNS, np.zeros(0)
         #: The kinks that the last step ended on, and its active rows, theirs first. None unless they are independent.
         self.active: tuple[Array, Array] | None = None

@@ -13,12 +13,12 @@ import numpy as np
 
 from chanceglm.backends.base import Result
 from chanceglm.backends.native.active_set import INSET, Search, suits
-from chanceglm.backends.native.kinks import Kinked, KinkRows
+from chanceglm.backends.native.kinks import only_kinks
 from chanceglm.backends.native.near_kinks import NearKinks
-from chanceglm.backends.native.smooth import MarginLoss, Smooth
+from chanceglm.backends.native.smooth import Smooth
 from chanceglm.backends.native.start import least_squares_fit
 from chanceglm.backends.native.working_set import Iterate, Step
-from chanceglm.program import Array, Loss, LossFunction, Program, Squares
+from chanceglm.program import Array, Expansion, Loss, LossFunction, MarginLoss, Program, Squares
 from chanceglm.program.memo import Memo
 
 METHOD = "Newton steps on rounded, then exact kinks"
@@ -36,25 +36,27 @@ MOST_CRAWLS = 4
 
 def solve(program: Program, tol: float, deadline: float, start: Array | None, memo: Memo) -> Result:
     """A failure means that the program has no sum of kinks in few variables, or that its optimum is at an apex."""
-    if (found := KinkRows.find(program, LEAST_ROWS)) is None or not _suits(kinked := found.kinked()):
+    if only_kinks(program, LEAST_ROWS) is None or not _suits(program):
         return Result("failed")
-    earlier: list[Search] = memo.recall("kinks", lambda: [rows.rows for rows in kinked.rest.maps()], list)
-    descent = Descent(kinked, tol, deadline, program, earlier[0] if earlier else None)
-    result, last = descent.run(None if start is None else start[found.keep]), descent.last
+    earlier: list[Search] = memo.recall("kinks", lambda: [rows.rows for rows in program.maps()], list)
+    descent = Descent(program, tol, deadline, earlier[0] if earlier else None)
+    result, last = descent.run(start), descent.last
     earlier[:] = [last] if last and result.status == "optimal" else []
     if result.status == "failed" or last is None or last.end is None:
         return Result("failed", iterations=descent.iterations)
     duals = None
     if isinstance(last.working, NearKinks) and result.duals is not None:
-        duals = found.duals(kinked.with_multipliers(result.duals, last.working.multipliers(last.end)))
-    return Result(result.status, found.point(last.end.x, last.end.margins[-1]), duals, descent.iterations, "", METHOD)
+        others = last.margin_multipliers()[:-1] if program.margin_losses else []
+        duals = Expansion(program).duals(result.duals, [last.working.multipliers(last.end), *others])
+    return Result(result.status, last.end.x, duals, descent.iterations, "", METHOD)
 
 
-def _suits(kinked: Kinked) -> bool:
+def _suits(program: Program) -> bool:
     """The near kinks are held as a dense matrix, and all may be near."""
-    rows = kinked.margins.bound
-    is_narrow = rows.size <= min(rows.rows, MOST_L1_COLUMNS if kinked.rest.l1.any() else MOST_COLUMNS)
-    return is_narrow and rows.rows * rows.size <= max(SMALL, 10 * rows.stored_entries) and suits(_rounded(kinked, 0.0))
+    rows = program.kinks[0].margins.bound
+    is_narrow = rows.size <= min(rows.rows, MOST_L1_COLUMNS if program.l1.any() else MOST_COLUMNS)
+    is_small = rows.rows * rows.size <= max(SMALL, 10 * rows.stored_entries)
+    return is_narrow and is_small and suits(_rounded(program, 0.0))
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,12 @@ class Kink:
         return 0.5 * ratio.clip(-1.0, 1.0) - 0.5, np.where(squares < 1, 0.5, 0.02 / squares) / self.width
 
 
-def _rounded(kinked: Kinked, width: float) -> Smooth:
-    zeros = np.zeros(len(kinked.cost))
-    loss = Loss(cast(LossFunction, Kink(width)), zeros, kinked.cost, ())
-    return Smooth(kinked.rest, (MarginLoss(loss, kinked.margins, zeros + 1, zeros),))
+def _rounded(program: Program, width: float) -> Smooth:
+    """The objective with its kinks as the last loss of a margin."""
+    kinks = program.kinks[0]
+    zeros = np.zeros(len(kinks.cost))
+    term = MarginLoss(Loss(cast(LossFunction, Kink(width)), zeros, kinks.cost, ()), kinks.margins, zeros + 1, zeros)
+    return Smooth(replace(program, kinks=(), margin_losses=(*program.margin_losses, term)))
 
 
 class RoundedSearch(Search):
@@ -89,8 +93,8 @@ class RoundedSearch(Search):
 
     negligible_gap = 0.0
 
-    def __init__(self, kinked: Kinked, window: float, deadline: float) -> None:
-        super().__init__(_rounded(kinked, window), 1e-6, deadline)
+    def __init__(self, program: Program, window: float, deadline: float) -> None:
+        super().__init__(_rounded(program, window), 1e-6, deadline)
         self.window, self.is_settled, self.crawls = window, False, 0
         self.feasibility, self.long_step = 1e-3, np.inf
 
@@ -110,8 +114,8 @@ class ExactSearch(Search):
     working: NearKinks
     negligible_gap, rounding_gap = 0.0, 1.0
 
-    def __init__(self, kinked: Kinked, count: int, tol: float, deadline: float) -> None:
-        super().__init__(_rounded(kinked, 0.0), tol, deadline, NearKinks(kinked, count, INSET * tol))
+    def __init__(self, program: Program, count: int, tol: float, deadline: float) -> None:
+        super().__init__(_rounded(program, 0.0), tol, deadline, NearKinks(program, count, INSET * tol))
         self.is_costly = False  # a gradient that jumps cannot update a kept Hessian
 
     def _newton_step(self, here: Iterate, gradient: Array, *, is_warm: bool) -> Step | None:
@@ -126,19 +130,19 @@ class ExactSearch(Search):
 class Descent:
     """The searches in turn. Each takes its working set from the `last`."""
 
-    kinked: Kinked
+    program: Program
     tol: float
     deadline: float
-    whole: Program
     last: Search | None
     iterations: int = 0
 
     def run(self, x: Array | None) -> Result:
-        kinked, rows = self.kinked, len(self.kinked.cost)
+        program, kinks = self.program, self.program.kinks[0]
+        rows = kinks.margins.rows
         if x is None:
-            squares = Loss(Squares(), np.zeros(rows), kinked.cost, (kinked.margins.bound,))
-            fit = least_squares_fit(Smooth(replace(kinked.rest, losses=(*kinked.rest.losses, squares))))
-            is_short = kinked.margins.spread is None and rows <= 6 * len(fit) + 200
+            squares = Loss(Squares(), np.zeros(rows), kinks.cost, (kinks.margins.bound,))
+            fit = least_squares_fit(Smooth(replace(program, kinks=(), losses=(*program.losses, squares))))
+            is_short = kinks.margins.spread is None and rows <= 6 * len(fit) + 200
             return self._exact(fit, rows) if is_short else self._narrow(fit, rows // 3)
         if (result := self._exact(x, NEAR_ROWS * len(x))).status != "failed":
             return result
@@ -146,12 +150,13 @@ class Descent:
 
     def _narrow(self, x: Array, count: int) -> Result:
         """From a window of `count` rows."""
-        kinked, fewest, window, before, crawls = self.kinked, LAST_WINDOW * len(x), np.inf, np.inf, 0
-        distances, is_settled = np.abs(kinked.margins.evaluate(x)[0]), True
+        program, kinks = self.program, self.program.kinks[0]
+        fewest, window, before, crawls = LAST_WINDOW * len(x), np.inf, np.inf, 0
+        distances, is_settled = np.abs(kinks.margins.evaluate(x)[0]), True
         while self.iterations < MOST_STEPS and crawls < MOST_CRAWLS:
             if is_settled:
                 window = max(min(window, float(np.partition(distances, count)[count])), 1e-12)
-            result = self._search(search := RoundedSearch(kinked, window, self.deadline), x, STEPS_PER_WINDOW)
+            result = self._search(search := RoundedSearch(program, window, self.deadline), x, STEPS_PER_WINDOW)
             if result.status == "time_limit":
                 return result
             if search.end is None or (result.status == "failed" and result.iterations < STEPS_PER_WINDOW):
@@ -166,13 +171,13 @@ class Descent:
                 return self._exact(x, NEAR_ROWS * len(x))
             before, count = within, max(within // NARROWING, min(within // 3, fewest))
         # Steps crawl at an apex, and on a variable that few rows have.
-        return Result("failed") if kinked.margins.spread or kinked.rest.cones else self._exact(x, 2 * fewest)
+        return Result("failed") if program.spreads() else self._exact(x, 2 * fewest)
 
     def _exact(self, x: Array, count: int) -> Result:
-        return self._search(ExactSearch(self.kinked, count, self.tol, self.deadline), x, MOST_EXACT_STEPS)
+        return self._search(ExactSearch(self.program, count, self.tol, self.deadline), x, MOST_EXACT_STEPS)
 
     def _search(self, search: Search, x: Array, steps: int) -> Result:
-        search.whole = self.whole
+        search.whole = self.program
         if self.last is not None and self.last.shape() == search.shape():
             search.follow(self.last, with_hessian=False)
         if not np.isfinite((point := search.smooth.evaluate(x)).value):

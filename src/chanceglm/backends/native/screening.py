@@ -15,8 +15,8 @@ import numpy as np
 from chanceglm.backends.base import Result
 from chanceglm.backends.native.far_rows import FarRows
 from chanceglm.backends.native.interior import AIM
-from chanceglm.backends.native.kinks import Kinked, KinkRows
-from chanceglm.program import AffineMap, Array, Duals, Program
+from chanceglm.backends.native.kinks import only_kinks, sampled
+from chanceglm.program import AffineMap, Array, Duals, Expansion, Program
 from chanceglm.program.cones import reciprocal
 from chanceglm.program.optimality import objective_size, point_size, reach, span
 
@@ -33,25 +33,23 @@ Solver: TypeAlias = Callable[[Program, float, tuple[Array, float] | None], Resul
 
 def solve(program: Program, tol: float, start: Array | None, solver: Solver) -> Result:
     """A failure means that the program has no long sum of kinks, or that screening did not pay."""
-    if (found := KinkRows.find(program, LEAST_ROWS)) is None:
+    if only_kinks(program, LEAST_ROWS) is None or program.margin_losses:
         return Result("failed")
-    kinked, tally = found.kinked(), Tally(solver)
-    search = Screening(kinked, tally)
-    if 8 * search.fewest + 20 * sum(rows.rows for rows in kinked.rest.maps()) > search.rows:
+    tally = Tally(solver)
+    search = Screening(program, tally)
+    if 8 * search.fewest + 20 * sum(rows.rows for rows in search.rest.maps()) > search.rows:
         return Result("failed")
-    optimum = None if start is None else search.refine(start[found.keep], 2 * search.fewest, tol, is_guess=True)
+    optimum = None if start is None else search.refine(start, 2 * search.fewest, tol, is_guess=True)
     if optimum := optimum or search.cold(tol):
-        x, duals = found.point(optimum.x, optimum.margins), found.duals(optimum.duals)
-        return Result("optimal", x, duals, tally.iterations, method=METHOD)
-    if tally.is_late and (late := _last_feasible(kinked.rest, tally.points, tol)) is not None:
-        x = found.point(late, kinked.margins.evaluate(late)[0])
-        return Result("time_limit", x, None, tally.iterations, method=METHOD)
+        return Result("optimal", optimum.x, optimum.duals, tally.iterations, method=METHOD)
+    if tally.is_late and (late := _last_feasible(program, tally.points, tol)) is not None:
+        return Result("time_limit", late, None, tally.iterations, method=METHOD)
     return Result("failed", iterations=tally.iterations)
 
 
 def _last_feasible(program: Program, points: list[Array], tol: float) -> Array | None:
     """A fit to any of the rows is a feasible point, unless it was solved too roughly."""
-    for x in (point[: program.size] for point in reversed(points)):
+    for x in reversed(points):
         if all(slacks.min() >= -1e-3 * tol for slacks in program.slacks(x)):
             return x
     return None
@@ -77,20 +75,18 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
-    """The kinks' multipliers are the last inequalities' or cones' in `duals`."""
-
     x: Array
-    margins: Array
     duals: Duals
 
 
 class Screening:
-    def __init__(self, kinked: Kinked, tally: Tally) -> None:
-        self.kinked, self.tally, self.rows, self.size = kinked, tally, len(kinked.cost), kinked.rest.size
+    def __init__(self, program: Program, tally: Tally) -> None:
+        self.program, self.kinks, self.rest = program, program.kinks[0], replace(program, kinks=())
+        self.tally, self.rows, self.size = tally, self.kinks.margins.rows, program.size
         self.fewest = 25 * self.size + 200  # near rows
 
     def cold(self, tol: float) -> Optimum | None:
-        sample = Screening(self.kinked.sampled(SAMPLE_STEP), self.tally)
+        sample = Screening(sampled(self.program, SAMPLE_STEP), self.tally)
         if (x := sample._rough()) is None:
             return None
         # A fit to m rows misplaces a margin by about sqrt(size / m) of the margins' spread.
@@ -99,12 +95,12 @@ class Screening:
     def _rough(self) -> Array | None:
         if self.rows >= 4 * self.fewest:
             return optimum.x if (optimum := self.cold(ROUGH)) else None
-        solved = self.tally.solve(self.kinked.program(slice(None)), ROUGH, None)
-        return solved[0][: self.size] if solved else None
+        solved = self.tally.solve(self.program, ROUGH, None)
+        return solved[0] if solved else None
 
     def refine(self, x: Array, count: int, tol: float, *, is_guess: bool = False) -> Optimum | None:
         """From x, with `count` near rows at first. A guess that proves distant is given up for a sample."""
-        batch, cost = self.kinked.margins, self.kinked.cost
+        batch, cost = self.kinks.margins, self.kinks.cost
         # A long row's margin moves further. A row that has changed side is near from then on, so nothing cycles.
         inverse_lengths, far = reciprocal(np.sqrt(batch.bound.row_squares())), FarRows.none_at(batch, x)
         for _ in range(MOST_ROUNDS):
@@ -115,7 +111,7 @@ class Screening:
             far = far.holding(cost * (is_far & (far.margins < 0)))
             if (solved := self._near_solution(far, near, tol)) is None:
                 return None
-            x, duals = solved[0][: self.size], solved[1]
+            x, duals = solved
             there = FarRows.none_at(batch, x)
             if not there.norms.sum() <= 4 * far.norms.sum() <= 16 * there.norms.sum():
                 return None  # as near an apex, where no model of the norms holds
@@ -128,29 +124,30 @@ class Screening:
             foreseen, far, count = far.foreseen_gradient(x), far.moved_to(there), 10 * len(crossed)
             inverse_lengths[crossed] = 0.0
             box_pull = np.subtract(*duals.inequalities[0].reshape(2, -1))
-            objective = self.kinked.objective(x, far.margins)
-            allowed = tol * objective_size(self.kinked.rest, objective)
-            distance = span(self.kinked.rest, objective, [cost])
+            objective = self._objective(x, far.margins)
+            allowed = tol * objective_size(self.rest, objective)
+            distance = span(self.rest, objective, [cost])
             stray = np.abs(far.gradient - foreseen + box_pull) @ reach(x, distance)
             if cost[crossed] @ np.abs(far.margins[crossed]) <= AIM * allowed / distance and stray <= 0.1 * allowed:
-                return Optimum(x, far.margins, self._all_duals(duals, far, near))
+                return Optimum(x, self._all_duals(duals, far, near))
         return None
 
     def _near_solution(self, far: FarRows, near: Array, tol: float) -> tuple[Array, Duals] | None:
         """Within a box around the point, since the far rows' model alone may fall without limit."""
-        rest, sides = far.added_to(self.kinked.rest), np.concatenate([np.eye(self.size), -np.eye(self.size)])
+        rest, sides = far.added_to(self.rest), np.concatenate([np.eye(self.size), -np.eye(self.size)])
         box = AffineMap.of(sides, np.tile(reach(far.x), 2) - sides @ far.x)
-        program = replace(self.kinked, rest=replace(rest, inequalities=(box, *rest.inequalities))).program(near)
-        margins = far.margins[near]
-        start = np.concatenate([far.x, np.maximum(-margins, 0.0)]), max(np.abs(margins).max(), TIED)
-        return self.tally.solve(program, tol, start)
+        program = replace(rest, inequalities=(box, *rest.inequalities), kinks=(self.kinks.take(near),))
+        return self.tally.solve(program, tol, (far.x, max(np.abs(far.margins[near]).max(), TIED)))
+
+    def _objective(self, x: Array, margins: Array) -> float:
+        return self.rest.objective(x) + float(self.kinks.total(margins))
 
     def _best_between(self, here: FarRows, there: FarRows) -> Array:
         """A line search, with the margins taken as linear on the way."""
         step, change = there.x - here.x, there.margins - here.margins
 
         def objective(length: float) -> float:
-            return self.kinked.objective(here.x + length * step, here.margins + length * change)
+            return self._objective(here.x + length * step, here.margins + length * change)
 
         length, least = 1.0, objective(1.0)
         while length > 1e-6 and (value := objective(length / 2)) < least:
@@ -158,14 +155,13 @@ class Screening:
         return here.x + length * step
 
     def _all_duals(self, duals: Duals, far: FarRows, near: Array) -> Duals:
-        """Without the box and the floors, and with a multiplier for every kink."""
-        spread, z, vectors = self.kinked.margins.spread, far.z.copy(), duals.cone_vectors
-        inequalities = duals.inequalities[1 : 1 + len(self.kinked.rest.inequalities)]
-        z[near] = (duals.inequalities if spread is None else duals.cones)[-1]
-        if spread is None:
-            return replace(duals, inequalities=(*inequalities, z))
-        if vectors is not None:
-            own = self.kinked.margins.dual_vectors(far.x, far.norms, z)
+        """Those of the near program without the box, and with a multiplier for every kink."""
+        margins, z, vectors = self.kinks.margins, far.z.copy(), duals.cone_vectors
+        z[near] = (duals.inequalities if margins.spread is None else duals.cones)[-1]
+        if margins.spread is not None and vectors is not None:
+            own = margins.dual_vectors(far.x, far.norms, z)
             own[near] = vectors[-1]
             vectors = (*vectors[:-1], own)
-        return Duals(inequalities, duals.equalities, (*duals.cones[:-1], z), vectors)
+        inequalities = duals.inequalities[1 : 1 + len(self.rest.inequalities)]
+        constraints = Duals(inequalities, duals.equalities, duals.cones[: len(self.rest.cones)], vectors)
+        return Expansion(self.program).duals(constraints, [z])

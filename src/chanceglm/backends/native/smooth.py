@@ -7,28 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from chanceglm.backends.native.knees import steadied
-from chanceglm.backends.native.margins import Accumulator, Margins
-from chanceglm.program import AffineMap, Array, Loss, Program
+from chanceglm.program import AffineMap, Array, Loss, MarginLoss, Program
+from chanceglm.program.margins import Accumulator
 
 BLOCK_ROWS = 8192
-
-
-@dataclass(frozen=True, eq=False)
-class MarginLoss:
-    """A loss of eta = offset + slope * margin(x) that falls as the margin grows, and so is convex in x."""
-
-    loss: Loss
-    margins: Margins
-    slope: Array
-    offset: Array
-
-    def take(self, rows: slice) -> MarginLoss:
-        return MarginLoss(self.loss.take(rows), self.margins.take(rows), self.slope[rows], self.offset[rows])
-
-    def at_mean(self) -> Loss:
-        """The loss without the norms."""
-        predictor = self.margins.bound.scaled(self.slope)
-        return replace(self.loss, predictors=(predictor.with_offset(predictor.offset + self.offset),))
 
 
 @dataclass(eq=False)
@@ -38,7 +20,7 @@ class Point:
     x: Array
     value: float
     etas: list[Array]
-    margins: list[Array]  # of the folded losses, and the norms in them
+    margins: list[Array]  # of the losses of a margin, and the norms in them
     norms: list[Array]
     firsts: list[Array]
     seconds: list[Array]
@@ -46,19 +28,22 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Smooth:
-    """A program whose objective also has the `folded` losses. The l1 term is left to the caller."""
+    """The objective of a program with no kinks. The l1 term is left to the caller."""
 
     program: Program
-    folded: tuple[MarginLoss, ...] = ()
+
+    @property
+    def margin_losses(self) -> tuple[MarginLoss, ...]:
+        return self.program.margin_losses
 
     @property
     def losses(self) -> tuple[Loss, ...]:
-        return (*self.program.losses, *(term.loss for term in self.folded)) if self.folded else self.program.losses
+        return self.program.smooth_losses
 
     def evaluate(self, x: Array) -> Point:
         program = self.program
         etas, margins, norms = [loss.eta(x) for loss in program.losses], [], []
-        for term in self.folded:
+        for term in self.margin_losses:
             margin, norm = term.margins.evaluate(x)
             etas.append(term.offset + term.slope * margin)
             margins.append(margin)
@@ -76,14 +61,14 @@ class Smooth:
         total = self.program.linear + self.program.ridge * point.x
         for loss, first in zip(self.program.losses, point.firsts, strict=False):
             total += loss.adjoint(first)
-        for term, norms, z in zip(self.folded, point.norms, self.folded_duals(point), strict=True):
+        for term, norms, z in zip(self.margin_losses, point.norms, self.margin_multipliers(point), strict=True):
             total -= term.margins.adjoint(point.x, norms, z)
         return total
 
-    def folded_duals(self, point: Point) -> list[Array]:
-        """How fast each folded loss falls with its margin: the multiplier of the row that it was folded from."""
+    def margin_multipliers(self, point: Point) -> list[Array]:
+        """How fast each loss of a margin falls with it: the multiplier of its row in the expansion."""
         firsts = point.firsts[len(self.program.losses) :]
-        return [np.maximum(-term.slope * first, 0.0) for term, first in zip(self.folded, firsts, strict=True)]
+        return [np.maximum(-term.slope * first, 0.0) for term, first in zip(self.margin_losses, firsts, strict=True)]
 
     def hessian(self, point: Point, columns: Array | None) -> Array:
         """The dense Hessian in x[columns], or in all of x."""
@@ -94,7 +79,9 @@ class Smooth:
             part = loss if columns is None else loss.remapped(lambda rows: rows.restricted(columns))
             part.add_hessian(total, steadied(loss, eta, second, len(total)))
         seconds = point.seconds[len(self.program.losses) :]
-        for term, norms, z, second in zip(self.folded, point.norms, self.folded_duals(point), seconds, strict=True):
+        for term, norms, z, second in zip(
+            self.margin_losses, point.norms, self.margin_multipliers(point), seconds, strict=True
+        ):
             weights = second * term.slope**2
             if not weights.any():
                 term.margins.add_curvature(point.x, norms, z, add)
@@ -112,10 +99,10 @@ class Smooth:
 
         rows = slice(None, None, step)
         losses = tuple(thinned(loss.take(rows)) if loss.rows > 100 * step else loss for loss in self.program.losses)
-        folded = tuple(replace(part := term.take(rows), loss=thinned(part.loss)) for term in self.folded)
+        terms = tuple(replace(part := term.take(rows), loss=thinned(part.loss)) for term in self.margin_losses)
         most = 8 * max(loss.rows for loss in self.losses)
         cones = tuple(cone.take(rows) if cone.rows > most else cone for cone in self.program.cones)
-        return Smooth(replace(self.program, losses=losses, cones=cones), folded)
+        return Smooth(replace(self.program, losses=losses, cones=cones, margin_losses=terms))
 
 
 def accumulator(total: Array, columns: Array | None) -> Accumulator:

@@ -25,7 +25,7 @@ def least_squares_fit(smooth: Smooth) -> Array:
     program = smooth.program
     free = np.flatnonzero(program.l1 == 0)
     normal, right = np.diag(program.ridge[free]), np.zeros(len(free))
-    for loss in (*program.losses, *(term.at_mean() for term in smooth.folded)):
+    for loss in (*program.losses, *(term.at_mean() for term in smooth.margin_losses)):
         if len(loss.predictors) == 1 and len(free):
             rows = loss.predictors[0] if len(free) == program.size else loss.predictors[0].restricted(free)
             weights, pulls = working_response(loss)

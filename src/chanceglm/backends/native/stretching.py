@@ -12,29 +12,28 @@ import numpy as np
 
 from chanceglm.backends.base import Result
 from chanceglm.backends.native import active_set
-from chanceglm.backends.native.folding import Folded, fold
+from chanceglm.backends.native.smooth import Smooth
 from chanceglm.backends.native.start import least_squares_fit
-from chanceglm.program import Array, Loss
+from chanceglm.program import Array, Loss, MarginLoss, Program
 from chanceglm.program.memo import FORGETFUL
 
 WIDE = 2.0  # a median residual
 NARROWING = 3.0
 
 
-def solve(folded: Folded, tol: float, deadline: float) -> Result:
+def solve(program: Program, tol: float, deadline: float) -> Result:
     """It fails at once unless some loss has wide residuals."""
-    if not WIDE < (widest := _widest_residual(folded)) < np.inf:
+    if not WIDE < (widest := _widest_residual(Smooth(program))) < np.inf:
         return Result("failed")
-    program, iterations, path = folded.original, 0, list[Array]()
+    iterations, path = 0, list[Array]()
     stretches = np.geomspace(widest, 1.0, 2 + int(np.log(widest) / np.log(NARROWING)))
-    centres = [loss.function.start(loss.y) if _bends(loss) else None for loss in program.losses]
+    centres = [loss.function.start(loss.y) if _bends(loss) else None for loss in program.smooth_losses]
     for stretch in stretches:
         start = path[-1] if path else None
         if len(path) > 1:  # the path is nearly linear in the stretch
             start = path[-1] + (path[-1] - path[-2]) * stretches[1] / widest
-        losses = (_stretched(loss, centre, stretch) for loss, centre in zip(program.losses, centres, strict=True))
-        stretched = replace(program, losses=tuple(losses))
-        result = active_set.solve(fold(stretched), tol, deadline, start, FORGETFUL, is_retry=bool(path))
+        stretched = _stretched(program, centres, stretch)
+        result = active_set.solve(stretched, tol, deadline, start, FORGETFUL, is_retry=bool(path))
         iterations += result.iterations
         if result.status != "optimal" or result.x is None:
             return replace(result, duals=None, iterations=iterations)
@@ -46,17 +45,24 @@ def _bends(loss: Loss) -> bool:
     return not loss.is_quadratic and len(loss.predictors) <= 1
 
 
-def _widest_residual(folded: Folded) -> float:
+def _widest_residual(smooth: Smooth) -> float:
     """Of the least-squares fit, among the losses whose residuals are mostly wide."""
-    smooth = folded.smooth
     pairs = zip(smooth.losses, smooth.evaluate(least_squares_fit(smooth)).etas, strict=True)
     residuals = [np.abs(eta - loss.function.start(loss.y)) for loss, eta in pairs if _bends(loss)]
     return max((float(sizes.max()) for sizes in residuals if np.median(sizes) > WIDE), default=0.0)
 
 
-def _stretched(loss: Loss, centre: Array | None, stretch: float) -> Loss:
-    if centre is None:
-        return loss
-    rows = loss.predictors[0].scaled(np.full(loss.rows, 1 / stretch))
-    shift = (1 - 1 / stretch) * centre
-    return Loss(loss.function, loss.y, loss.weights * stretch, (rows.with_offset(rows.offset + shift),))
+def _stretched(program: Program, centres: list[Array | None], stretch: float) -> Program:
+    """The program with each loss that has a centre stretched about it."""
+    remaining, losses, terms = iter(centres), [], []
+    for loss, centre in zip(program.losses, remaining, strict=False):
+        if centre is not None:
+            rows = loss.predictors[0].scaled(np.full(loss.rows, 1 / stretch))
+            predictor = rows.with_offset(rows.offset + (1 - 1 / stretch) * centre)
+            loss = Loss(loss.function, loss.y, loss.weights * stretch, (predictor,))
+        losses.append(loss)
+    for term, centre in zip(program.margin_losses, remaining, strict=True):
+        assert centre is not None
+        heavier = replace(term.loss, weights=term.loss.weights * stretch)
+        terms.append(MarginLoss(heavier, term.margins, term.slope / stretch, centre + (term.offset - centre) / stretch))
+    return replace(program, losses=tuple(losses), margin_losses=tuple(terms))

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dpotrs
 
-from chanceglm.backends.native.margins import Margins
 from chanceglm.backends.native.smooth import Point, accumulator
 from chanceglm.linalg.layout import MOST_LONG
 from chanceglm.linalg.quadratic import cholesky, least_change, solve_quadratic
 from chanceglm.program import Array, Duals, Program
 from chanceglm.program.affine import NO_COLUMNS, least
+from chanceglm.program.margins import Margins
 from chanceglm.program.optimality import point_size
 
 MOST_COLUMNS = 1500
@@ -55,7 +55,7 @@ class WorkingSet:
 
     def __init__(self, program: Program, inset: float) -> None:
         self.program, self.has_l1 = program, bool(program.l1.any())
-        self.batches = [batch.narrowed(inset) for batch in Margins.of(program)]
+        self.batches = [batch.narrowed(inset) for batch in program.margins()]
         for rows in program.equalities:  # as two opposite inequalities
             self.batches += [Margins(rows), Margins(-rows)]
         self.held, self.duals = [NO_COLUMNS] * len(self.batches), [np.zeros(0)] * len(self.batches)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from chanceglm.compiler.builder import Origin
+from chanceglm.compiler.origins import Origins
 from chanceglm.compiler.presolve.magnitude import NEAR_ONE
 from chanceglm.compiler.presolve.propagation import Propagation, magnitudes
 from chanceglm.compiler.presolve.scaling import Block, Scaling
@@ -30,14 +29,15 @@ class Design:
     is_loss: bool = False
 
 
-def designs(program: Program, origins: Sequence[Origin]) -> list[Design]:
+def designs(program: Program, origins: Origins) -> list[Design]:
     """The smooth losses, the squares, the objective's other rows and the tall constraints, each largest first."""
     ranked = [
         (2 if loss.is_quadratic else 3, Design(rows, is_loss=True))
         for loss in program.losses
         for rows in loss.predictors
     ]
-    for (rows, spread), origin in zip(program.batches(), origins, strict=True):
+    ranked += [(3, Design(term.margins.bound, term.margins.spread, is_loss=True)) for term in program.margin_losses]
+    for rows, spread, origin in origins.described(program):
         if origin.is_merged or rows.rows < 2:
             continue
         if origin.of_objective:
@@ -56,8 +56,8 @@ class ColumnScales:
     variables take their scales from the rows that they share with covered ones.
     """
 
-    def __init__(self, program: Program, origins: Sequence[Origin], user_size: int) -> None:
-        self.program, self.user_size = program, user_size
+    def __init__(self, program: Program, origins: Origins, user_size: int) -> None:
+        self.program, self.origins, self.user_size = program, origins, user_size
         self.scaling, self.covered = Scaling(np.ones(program.size)), np.zeros(program.size, dtype=bool)
         self.slopes = program.l1 + _norm_slopes(program, origins)
         self.free = (program.ridge == 0) & (self.slopes == 0)
@@ -131,7 +131,8 @@ class ColumnScales:
     def _propagate(self) -> None:
         """Scale the rest by their rows' other terms; failing that by their costs, or by their rows' constants."""
         program, unknown = self.program, np.flatnonzero(~self.covered)
-        batches = [*program.batches(), *((rows, None) for part in program.nonconvex for rows in part.maps)]
+        batches = [(rows, spread) for rows, spread, _ in self.origins.described(program)]
+        batches += [(rows, None) for part in program.nonconvex for rows in part.maps]
         held = [(batch, matrix) for batch in batches if (matrix := magnitudes(*batch, unknown)).nnz]
         scales = self._scales_by_cost(unknown)
         if held:
@@ -154,7 +155,8 @@ class ColumnScales:
         program = self.program
         slopes = np.abs(program.linear) + self.slopes
         known = (slopes * self.scaling.scale + program.ridge * self.scaling.scale**2)[self.covered]
-        level = max((loss.weights.mean() for loss in program.losses), default=known.max(initial=0.0)) or 1.0
+        weights = [*(loss.weights for loss in program.smooth_losses), *(kinks.cost for kinks in program.kinks)]
+        level = max((own.mean() for own in weights), default=known.max(initial=0.0)) or 1.0
         inverse = slopes[unknown] / level + np.sqrt(program.ridge[unknown] / level)
         return 1 / np.where(inverse > 0, inverse, np.nan)
 
@@ -164,19 +166,19 @@ class ColumnScales:
         program = self.program
         if not (program.ridge.any() or self.slopes.any()):
             return np.zeros(program.size)
-        pull = np.abs(program.linear[self.user_size :]).sum()  # the kinks' costs
-        for loss in program.losses:
+        pull = np.abs(program.linear[self.user_size :]).sum() + sum(kinks.cost.sum() for kinks in program.kinks)
+        for loss in program.smooth_losses:
             y, curvature = loss.y[sampled_rows(loss.rows, SAMPLE_ROWS)], 1.0
-            if len(loss.predictors) == 1 and loss.function.differentiable:
+            if len(loss.predictors) <= 1 and loss.function.differentiable:
                 curvature = max(curvature, loss.function.derivatives(y, loss.function.start(y))[1].mean())
             pull += curvature * loss.weights.sum()
         return program.ridge / pull + (self.slopes / pull) ** 2 if pull else np.zeros(program.size)
 
 
-def _norm_slopes(program: Program, origins: Sequence[Origin]) -> Array:
+def _norm_slopes(program: Program, origins: Origins) -> Array:
     """How steeply the objective's norms rise with each variable. Like an l1 term, they hold it near zero."""
     slopes = np.zeros(program.size)
-    for (bound, spread), origin in zip(program.batches(), origins, strict=True):
+    for (bound, spread), origin in zip(program.batches(), origins.batches, strict=True):
         if spread is not None and not origin.slots.any():
             slopes += bound.linear(program.linear) @ spread.column_lengths()
     return slopes

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from chanceglm.compiler.builder import Origin
+from chanceglm.compiler.origins import Origins
 from chanceglm.compiler.presolve.column_scales import ColumnScales, designs
 from chanceglm.compiler.presolve.magnitude import natural_size, recentred, resized
 from chanceglm.compiler.presolve.scaling import Scaling
-from chanceglm.program import AffineMap, Array, ConeBatch, DenseSpread, Loss, Program
+from chanceglm.program import AffineMap, Array, DenseSpread, Loss, Program, Spread
 from chanceglm.program.affine import NO_COLUMNS, root_mean_square
 from chanceglm.program.memo import Memo
 
 
-def scale_columns(program: Program, origins: Sequence[Origin], user_size: int, memo: Memo) -> tuple[Program, Scaling]:
+def scale_columns(program: Program, origins: Origins, user_size: int, memo: Memo) -> tuple[Program, Scaling]:
     """Variables past `user_size` are auxiliary."""
     if any(loss.is_quadratic for loss in program.losses):
         program = replace(program, losses=tuple(map(_unit_targets, program.losses)))
@@ -36,14 +35,15 @@ def scale_columns(program: Program, origins: Sequence[Origin], user_size: int, m
         program = program.remapped(lambda rows: applied[id(rows)], linear, ridge, l1)
     aliased = np.concatenate([NO_COLUMNS, *(block.aliased for block in scaling.blocks)])
     if len(aliased):
-        program = replace(program, cones=tuple(_without_rounding(cone, aliased) for cone in program.cones))
+        program = program.with_spreads(lambda spread: _without_rounding(spread, aliased))
     if not is_covered or len(aliased):
         used = (program.linear != 0) | (sum(rows.column_counts() for rows in program.maps()) > 0)
         used[0] |= not used.any()
         if not used.all():
             scaling.keep = np.flatnonzero(used)
-            program, user_size = program.restricted(scaling.keep), int(used[:user_size].sum())
-    if all(loss.is_quadratic for loss in program.losses):
+            user_size = int(used[:user_size].sum())
+            program = replace(program.restricted(scaling.keep), auxiliaries=len(scaling.keep) - user_size)
+    if all(loss.is_quadratic for loss in program.smooth_losses):
         for design in designs(program, origins)[:4]:
             if scaling.origin is None:
                 program, scaling.origin = recentred(program, design.rows, user_size)
@@ -55,7 +55,7 @@ def scale_columns(program: Program, origins: Sequence[Origin], user_size: int, m
     return program, scaling
 
 
-def _scaled(program: Program, origins: Sequence[Origin], user_size: int) -> tuple[Scaling, bool, list[AffineMap]]:
+def _scaled(program: Program, origins: Origins, user_size: int) -> tuple[Scaling, bool, list[AffineMap]]:
     """The scaling, whether designs hold every variable, and the program's maps under it unless it changes nothing."""
     scales, maps = ColumnScales(program, origins, user_size), program.maps()
     scaling, is_covered = scales.scaling, bool(scales.covered.all())
@@ -67,7 +67,7 @@ def _scaled(program: Program, origins: Sequence[Origin], user_size: int) -> tupl
 
 def _magnitudes(program: Program) -> tuple[Any, ...]:
     """What else the scales are chosen from, to within a factor of four. Any choice gives the same optimum."""
-    sizes = [loss.weights.sum() for loss in program.losses]
+    sizes = [*(loss.weights.sum() for loss in program.smooth_losses), *(kinks.cost.sum() for kinks in program.kinks)]
     for cone in program.cones:
         multipliers = cone.spread.factored()[1]
         sizes += multipliers.min(), multipliers.max(), np.abs(cone.bound.offset).max()
@@ -77,16 +77,16 @@ def _magnitudes(program: Program) -> tuple[Any, ...]:
     return *held, every == 0, np.frexp(every)[1] >> 1, *(loss.function.name for loss in program.losses)
 
 
-def _without_rounding(cone: ConeBatch, aliased: Array) -> ConeBatch:
+def _without_rounding(spread: Spread, aliased: Array) -> Spread:
     """Columns that repeat in the data repeat in its covariance, where a factor cancels them only to half the digits."""
-    spread, inner = cone.spread, cone.spread.inner
     if not isinstance(spread, DenseSpread):
-        return cone
+        return spread
+    inner = spread.inner
     at, factors = np.flatnonzero(np.isin(inner.columns, aliased)), spread.factors.reshape(-1, inner.rows)
     left, size = np.abs(factors @ inner.dense[:, at]), np.abs(factors) @ np.abs(inner.dense[:, at])
     dense = inner.dense.copy()
     dense[:, at[left.max(axis=0) <= 1e-7 * size.max(axis=0)]] = 0.0
-    return ConeBatch(cone.bound, spread.remapped(lambda rows: replace(rows, dense=dense)))
+    return spread.remapped(lambda rows: replace(rows, dense=dense))
 
 
 def _unit_targets(loss: Loss) -> Loss:

@@ -5,12 +5,12 @@ This is for programs whose only losses are squares: any other smooth loss has a 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from chanceglm.compiler.builder import Origin
+from chanceglm.compiler.origins import Origins
 from chanceglm.program import AffineMap, Array, Loss, Program
 from chanceglm.program.affine import LAST_DIGIT, sampled_rows
 
@@ -44,7 +44,7 @@ def recentred(program: Program, design: AffineMap, user_size: int) -> tuple[Prog
     return replace(moved, constant=program.constant + float(program.linear @ origin)), origin
 
 
-def natural_size(program: Program, origins: Sequence[Origin]) -> float:
+def natural_size(program: Program, origins: Origins) -> float:
     """How large the variables must be: to fit the squares, to mend the rows that fail at zero, or to follow the costs.
 
     A row that holds at zero may be a loose bound, so it counts only if it is what stops the objective's fall. But rows
@@ -59,7 +59,7 @@ def natural_size(program: Program, origins: Sequence[Origin]) -> float:
         nearest = min(nearest, holding.min(initial=np.inf))
     size = max(needs, default=0.0)
     if not has_targets and (descent := _steepest_descent(program)).any():
-        to_minimum, to_row = _travel(program, descent)
+        to_minimum, to_row = (np.inf, 0.0) if program.kinks or program.tails else _travel(program, descent)
         if not to_row:  # the way on lies along the rows that block it
             to_row = nearest if not size or nearest < NEAR * size else 0.0
         if (travel := min(to_minimum, to_row)) < np.inf:
@@ -67,7 +67,7 @@ def natural_size(program: Program, origins: Sequence[Origin]) -> float:
     return size if size and not 1 / NEAR_ONE < size < NEAR_ONE else 1.0
 
 
-def nearest_constant(program: Program, origins: Sequence[Origin]) -> float:
+def nearest_constant(program: Program, origins: Origins) -> float:
     """The distance, at most 1, from zero to the nearest row that misses it. Rows of data count as one."""
     nearest = 1.0
     for distances in _signed_distances(program, origins):
@@ -107,10 +107,10 @@ def _distance(squares: Loss) -> float:
     return float(np.linalg.norm(squares.y[rows] - predictor.offset) / np.sqrt(length)) if length else 0.0
 
 
-def _signed_distances(program: Program, origins: Sequence[Origin]) -> Iterator[Array]:
+def _signed_distances(program: Program, origins: Origins) -> Iterator[Array]:
     """Per batch, each row's slack at zero over the length of the row."""
     zero = np.zeros(program.size)
-    for (rows, spread), origin in zip(program.batches(), origins, strict=True):
+    for rows, spread, origin in origins.described(program):
         sample = sampled_rows(rows.rows, SAMPLE_ROWS)
         part = rows.take(sample)
         slacks, squares = part.offset, part.row_squares()
@@ -120,6 +120,8 @@ def _signed_distances(program: Program, origins: Sequence[Origin]) -> Iterator[A
         has_own_costs = part.sparse is not None and program.linear[part.sparse.indices].any()
         is_data = origin.of_objective or (has_own_costs and len(rows.columns) and not origin.is_merged)
         is_kinked = is_data and np.ptp(slacks) > 0.01 * np.abs(slacks).max()
+        if any(rows is side for tail in program.tails for side in tail.sides):
+            slacks = -slacks
         if is_kinked or any(rows is equality for equality in program.equalities):
             slacks = -np.abs(slacks)
         yield slacks[squares > 0] / np.sqrt(squares[squares > 0])
@@ -132,6 +134,7 @@ def resized(program: Program, size: float) -> Program:
     return replace(
         smaller,
         losses=tuple(replace(loss, y=loss.y / size, weights=loss.weights * size**2) for loss in smaller.losses),
+        kinks=tuple(replace(kinks, cost=kinks.cost * size) for kinks in smaller.kinks),
         nonconvex=tuple(
             rows.remapped(lambda part: part.scaled(np.full(part.rows, size))) for rows in smaller.nonconvex
         ),

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from chanceglm.compiler.presolve.magnitude import NEAR_ONE
-from chanceglm.program import AffineMap, Array, ConeBatch, Program
-from chanceglm.program.affine import NO_COLUMNS
+from chanceglm.program import AffineMap, Array, ConeBatch, Program, Spread, Tail
+from chanceglm.program.affine import NO_COLUMNS, sampled_rows
 from chanceglm.program.memo import FORGETFUL, Memo
+from chanceglm.program.program import Term
 
 
 @dataclass(frozen=True)
@@ -93,32 +94,67 @@ class Scaling:
         return AffineMap(rows.size, union, result, sparse, rows.offset)
 
 
-def scale_rows(program: Program, memo: Memo = FORGETFUL) -> tuple[Program, list[Array], list[Array | float]]:
-    """Rows at about unit length. Per batch: the rows' new lengths, and what they were multiplied by."""
-    lengths, factors = [], []
+def scale_rows(program: Program, memo: Memo = FORGETFUL) -> tuple[Program, list[Array | float]]:
+    """The program with rows of about unit length, and the factors of each batch, each tail and each term."""
+    factors: list[Array | float] = []
 
-    def factor_for(rows: AffineMap, squares: Array) -> Array | None:
-        length = np.sqrt(squares + (1e-3 * rows.offset) ** 2)
-        length[length == 0] = 1.0
-        needed = not 1 / NEAR_ONE**2 < length.min() <= length.max() < NEAR_ONE**2
-        lengths.append(np.ones(len(length)) if needed else length)
-        factors.append(1 / length if needed else 1.0)
-        return 1 / length if needed else None
+    def factor_for(rows: AffineMap, spread: Spread | None = None, *, is_term: bool = False) -> Array | None:
+        if spread is None:
+            squares = rows.row_squares()
+        else:
+            data, multipliers = spread.factored()
+            outside, inside = memo.recall(
+                ("lengths", len(factors)),
+                lambda: (rows.matrix_parts, spread.inner.matrix_parts, data),
+                lambda: (rows.row_squares(), spread.unit_row_squares()),
+            )
+            squares = outside + inside * multipliers**2
+        factor = _unit_factors(rows, _with_own_variable(squares) if is_term else squares)
+        factors.append(1.0 if factor is None else factor)
+        return factor
 
     def linear(rows: AffineMap) -> AffineMap:
-        factor = factor_for(rows, rows.row_squares())
-        return rows if factor is None else rows.scaled(factor)
+        return rows if (factor := factor_for(rows)) is None else rows.scaled(factor)
 
     def conic(cone: ConeBatch) -> ConeBatch:
-        bound, spread, (data, multipliers) = cone.bound, cone.spread, cone.spread.factored()
-        outside, inside = memo.recall(
-            ("lengths", len(lengths)),
-            lambda: (bound.matrix_parts, spread.inner.matrix_parts, data),
-            lambda: (bound.row_squares(), spread.unit_row_squares()),
-        )
-        factor = factor_for(bound, outside + inside * multipliers**2)
-        return cone if factor is None else ConeBatch(bound.scaled(factor), spread.scaled(factor))
+        factor = factor_for(cone.bound, cone.spread)
+        return cone if factor is None else ConeBatch(cone.bound.scaled(factor), cone.spread.scaled(factor))
 
-    inequalities, equalities = tuple(map(linear, program.inequalities)), tuple(map(linear, program.equalities))
-    cones = tuple(map(conic, program.cones))
-    return replace(program, inequalities=inequalities, equalities=equalities, cones=cones), lengths, factors
+    def tail(own: Tail) -> Tail:
+        side = own.sides[0]
+        by_row = _unit_factors(side, _with_own_variable(side.row_squares()))
+        weights = own.weights if by_row is None else own.weights / by_row
+        by_group = _unit_factors(own.room, own.room.row_squares() + np.bincount(own.owners, weights**2))
+        factors.append(1.0 if by_group is None else by_group)
+        if by_row is None and by_group is None:
+            return own
+        return own.scaled(np.ones(side.rows) if by_row is None else by_row, np.ones(own.room.rows) * factors[-1])
+
+    def term(own: Term) -> Term:
+        factor = factor_for(own.margins.bound, own.margins.spread, is_term=True)
+        return own if factor is None else own.scaled(factor)
+
+    scaled = replace(
+        program,
+        inequalities=tuple(map(linear, program.inequalities)),
+        equalities=tuple(map(linear, program.equalities)),
+        cones=tuple(map(conic, program.cones)),
+        tails=tuple(map(tail, program.tails)),
+        kinks=tuple(term(own) for own in program.kinks),
+        margin_losses=tuple(term(own) for own in program.margin_losses),
+    )
+    return scaled, factors
+
+
+def _with_own_variable(squares: Array) -> Array:
+    """A term's row of data is no shorter for being near zero: its own variable would have the typical length."""
+    sample = squares[sampled_rows(len(squares), 500)]
+    sample = np.sort(sample[sample > 0])
+    return squares + (sample[len(sample) // 10] if len(sample) else 1.0)
+
+
+def _unit_factors(rows: AffineMap, squares: Array) -> Array | None:
+    """What brings rows of these squared lengths to 1, or a distant constant to 1000. None if they are near enough."""
+    lengths = np.sqrt(squares + (1e-3 * rows.offset) ** 2)
+    lengths[lengths == 0] = 1.0
+    return None if 1 / NEAR_ONE**2 < lengths.min() <= lengths.max() < NEAR_ONE**2 else 1 / lengths

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Evaluator, Guarantee, Measures, Origin, Rewrite, weakest
+from chanceglm.compiler.builder import Builder, Evaluator, Guarantee, Measures, Rewrite, Rows, weakest
+from chanceglm.compiler.origins import Origin
 from chanceglm.compiler.rewrites.deviations import bound_std
 from chanceglm.compiler.rewrites.one_sided import law_of
 from chanceglm.compiler.rewrites.scenarios import bound_tail_mean, is_empirical
@@ -31,6 +32,8 @@ def minimise_atom(builder: Builder, factor: float, atom: Atom) -> Evaluator:
         builder.losses.append((Squares(), np.zeros(rows), np.full(rows, 2.0 * factor), [atom.argument]))
     elif isinstance(atom, LossTerm) and atom.family.pieces(atom.y[:1]) is None:
         _add_smooth_loss(builder, factor, atom)
+    elif isinstance(atom, L1 | LossTerm):
+        _add_kinked_loss(builder, factor, atom)
     else:
         bound, value, _ = _epigraph(builder, atom, Origin.in_objective(1))
         builder.linear.append(bound.scaled(factor))
@@ -116,7 +119,7 @@ def _add_smooth_loss(builder: Builder, factor: float, term: LossTerm) -> None:
     if not weights.all():
         rows = np.flatnonzero(weights)
         y, weights, predictors = y[rows], weights[rows], [predictor.gathered(rows) for predictor in predictors]
-    builder.losses.append((Squares() if family.quadratic else family, y, weights, predictors))
+    builder.losses.append((Squares(family.name) if family.quadratic else family, y, weights, predictors))
     for sign, end in zip((1.0, -1.0), family.domain, strict=True):
         for predictor in predictors if np.isfinite(end) else ():
             builder.nonnegative((predictor - end).scaled(sign), Origin.in_objective(len(y)))
@@ -127,6 +130,24 @@ def _epigraph(builder: Builder, atom: Atom, owner: Origin) -> tuple[Expression, 
     if not isinstance(atom, L1 | LossTerm):
         bound = builder.auxiliary(atom.shape)
         return bound, *_bound(builder, atom, bound.flat(), owner.auxiliary(np.zeros(bound.size, dtype=np.intp)))
+    first, rises, costs = _pieces(atom)
+    excess = builder.positive_part(rises, owner.auxiliary(np.zeros(len(costs), dtype=np.intp)))
+    return first + excess.premultiplied(costs), lambda values: direct_value(atom, values), "exact"
+
+
+def _add_kinked_loss(builder: Builder, factor: float, atom: L1 | LossTerm) -> None:
+    first, rises, costs = _pieces(atom)
+    origin = Origin.in_objective(len(costs))
+    builder.linear.append(first.scaled(factor))
+    if len(rises) > 1:  # three or more pieces are not one kink a row
+        builder.linear.append(builder.positive_part(rises, origin).premultiplied(factor * costs))
+    elif len(costs):
+        name = atom.family.name if isinstance(atom, LossTerm) else atom.label
+        builder.kinks.append((name, Rows(-rises[0], origin), factor * costs, origin))
+
+
+def _pieces(atom: L1 | LossTerm) -> tuple[Expression, list[Expression], Array]:
+    """A piecewise-linear sum as first + costs'max(0, rises), where `first` is the sum of the rows' first pieces."""
     if isinstance(atom, L1):
         pieces = [(-np.ones(atom.argument.size), 0.0), (np.ones(atom.argument.size), 0.0)]
     elif atom.risks is not None or (pieces := atom.family.pieces(atom.y)) is None:
@@ -136,15 +157,14 @@ def _epigraph(builder: Builder, atom: Atom, owner: Origin) -> tuple[Expression, 
     assert isinstance(eta, Expression)
     lines = [[np.broadcast_to(part, atom.weights.shape)[rows] for part in piece] for piece in pieces]
     (slope, intercept), others = lines[0], lines[1:]
-    # max(first, others) = first + max(0, others - first); dividing by the slope keeps the new variable in eta's units.
+    # Dividing by the slope keeps the rises in eta's units.
     steepness = np.max([np.abs(other - slope) for other, _ in others], axis=0)
     steepness[steepness == 0] = 1.0
     rises = [eta.scaled((a - slope) / steepness) + fixed((b - intercept) / steepness) for a, b in others]
-    excess = builder.positive_part(rises, owner.auxiliary(np.zeros(len(rows), dtype=np.intp)))
-    total = excess.premultiplied(weights * steepness) + weights @ intercept
+    first = fixed(np.array(weights @ intercept))
     if slope.any():
-        total += eta.premultiplied(weights * slope)
-    return total, lambda values: direct_value(atom, values), "exact"
+        first = eta.premultiplied(weights * slope) + first
+    return first, rises, weights * steepness
 
 
 def _bound(builder: Builder, atom: Atom, upper: Expression, origin: Origin) -> tuple[Evaluator, Guarantee]:

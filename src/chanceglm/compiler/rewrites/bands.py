@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Evaluator, Measures, Origin, Rewrite
+from chanceglm.compiler.builder import Builder, Evaluator, Measures, Rewrite
+from chanceglm.compiler.origins import Origin
 from chanceglm.compiler.rewrites.deviations import bound_std, side_by_side, std_bound, std_function
 from chanceglm.compiler.rewrites.one_sided import bound_one_side, tail_multipliers
 from chanceglm.compiler.rewrites.term_sizes import event_measure

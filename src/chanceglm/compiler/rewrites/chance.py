@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Measures, Origin, Rewrite, weakest
+from chanceglm.compiler.builder import Builder, Measures, Rewrite, weakest
+from chanceglm.compiler.origins import Origin
 from chanceglm.compiler.rewrites.bands import rewrite_band
 from chanceglm.compiler.rewrites.one_sided import bound_one_side, law_of, tail_multipliers
 from chanceglm.compiler.rewrites.responses import rewrite_response

@@ -8,7 +8,8 @@ from functools import reduce
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Origin
+from chanceglm.compiler.builder import Builder, Rows
+from chanceglm.compiler.origins import Origin
 from chanceglm.language.expressions import Expression, concatenate, fixed
 from chanceglm.language.noise import Deviation
 from chanceglm.program import Array
@@ -28,7 +29,7 @@ def bound_std(builder: Builder, parts: list[Deviation], multipliers: Array, uppe
         builder.nonnegative(upper - signed, origin)
         builder.nonnegative(upper + signed, origin)
     else:
-        builder.cones.append((upper, deviation, origin))
+        builder.cones.append(Rows(upper, origin, deviation))
 
 
 def std_bound(builder: Builder, parts: list[Deviation], origin: Origin) -> Expression:
@@ -38,10 +39,10 @@ def std_bound(builder: Builder, parts: list[Deviation], origin: Origin) -> Expre
     deviation = _joined(builder, parts, origin)
     if deviation.is_shared:
         shared = builder.auxiliary(())
-        builder.cones.append((shared, replace(deviation, multipliers=np.ones(1)), origin.auxiliary(np.arange(1))))
+        builder.cones.append(Rows(shared, origin.auxiliary(np.arange(1)), replace(deviation, multipliers=np.ones(1))))
         return shared * deviation.multipliers
     bound = builder.auxiliary((len(deviation.multipliers),))
-    builder.cones.append((bound, deviation, origin.auxiliary()))
+    builder.cones.append(Rows(bound, origin.auxiliary(), deviation))
     return bound
 
 
@@ -68,7 +69,7 @@ def _bound_shared(builder: Builder, deviation: Deviation, upper: Expression, ori
         return
     tightest = np.argmin(upper.constant / multipliers, keepdims=True)  # the other cones follow from this one
     single = replace(deviation, multipliers=multipliers[tightest])
-    builder.cones.append((upper.gathered(tightest), single, origin.take(tightest)))
+    builder.cones.append(Rows(upper.gathered(tightest), origin.take(tightest), single))
 
 
 def _joined(builder: Builder, parts: list[Deviation], origin: Origin) -> Deviation:

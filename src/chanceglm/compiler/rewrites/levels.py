@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Evaluator, Origin
+from chanceglm.compiler.builder import Builder, Evaluator, Settle, Settled
+from chanceglm.compiler.origins import Origin
 from chanceglm.compiler.rewrites.atoms import direct_value, minimise_atom
 from chanceglm.language.constraints import Chance
 from chanceglm.language.events import Event
@@ -19,16 +18,12 @@ from chanceglm.program import Array
 
 MOST_SECANT_STEPS = 30
 
-Settled: TypeAlias = tuple[dict[int, Array], Array]
-Settle: TypeAlias = Callable[[Values, Array, Evaluator], Settled]
-
 
 @dataclass(frozen=True)
 class Implied:
     """A constraint that a loss at a level needs, and whether the losses on its new variables are the exact bound.
 
-    `settle(values, spare, slack)` spends each row's `spare` slack, or makes up for what is missing. It gives the new
-    variables' best values for the coefficients, and what is then left to spare. `slack` evaluates the rows again.
+    `settle` gives those variables their best values for the coefficients.
     """
 
     chance: Chance
@@ -56,7 +51,7 @@ def minimise_at_level(builder: Builder, factor: float, term: LossTerm) -> tuple[
 
     if len(rows := np.flatnonzero((falling != 0) & (term.weights > 0))):
         # A monotone loss is at most loss(t) exactly when eta is on the falling side of t.
-        own = builder.auxiliary((len(rows),))
+        own = builder.auxiliary((len(rows),), family.name)
         margin: Expression = own
         if (hinge := _hinge_shape(family.pieces(term.y[rows]), falling[rows])) is None:
             add_loss(rows, margin.scaled(falling[rows]))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Evaluator, Origin
+from chanceglm.compiler.builder import Builder, Evaluator
+from chanceglm.compiler.origins import Origin
 from chanceglm.compiler.rewrites.deviations import bound_std, std_function
 from chanceglm.language.expressions import Expression
 from chanceglm.language.laws import Empirical, Moments

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Measures, Origin, Rewrite
+from chanceglm.compiler.builder import Builder, Measures, Rewrite
+from chanceglm.compiler.origins import Origin
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Values, fixed
 from chanceglm.language.inputs import require

@@ -8,7 +8,8 @@ from functools import reduce
 import numpy as np
 from scipy import special
 
-from chanceglm.compiler.builder import Builder, Evaluator, Measures, Origin, Rewrite
+from chanceglm.compiler.builder import Builder, Evaluator, Measures, Rewrite, TailRows
+from chanceglm.compiler.origins import Origin
 from chanceglm.language.events import Event
 from chanceglm.language.expressions import Expression, Values
 from chanceglm.language.laws import Empirical
@@ -62,12 +63,14 @@ class Scenarios:
         excess = np.maximum(values - quantile[self.owners], 0.0)
         return quantile + np.bincount(self.owners, self.probabilities * excess) / risks
 
-    def tail_bound(self, builder: Builder, sides: list[Expression], risks: Array, origin: Origin) -> Expression:
-        """An affine bound on the CVaR of max(sides), tight at its best: t + E max(side - t, 0) / risk."""
+    def bound_tail(
+        self, builder: Builder, sides: list[Expression], risks: Array, upper: Expression | float, origin: Origin
+    ) -> None:
+        """The CVaR of max(sides) is at most `upper`: for some threshold t, so is t + E max(side - t, 0) / risk."""
         threshold = builder.auxiliary((len(risks),))
-        arguments = [side - threshold.gathered(self.owners) for side in sides]
-        excess = builder.positive_part(arguments, origin.auxiliary(self.owners))
-        return threshold + excess.summed_into(self.owners, (len(risks),), self.probabilities / risks[self.owners])
+        beyond = [side - threshold.gathered(self.owners) for side in sides]
+        weights = self.probabilities / risks[self.owners]
+        builder.tails.append(TailRows(beyond, self.owners, weights, upper - threshold, origin))
 
 
 def rewrite_scenarios(
@@ -103,7 +106,7 @@ def rewrite_scenarios(
         for side in sides:
             builder.nonnegative(-side, origin.take(owners))
         return Rewrite("sample-based", _sample_size_guarantee(scenarios, sides, risks), measure)
-    builder.nonnegative(-scenarios.tail_bound(builder, sides, risks, origin), origin)
+    scenarios.bound_tail(builder, sides, risks, 0.0, origin)
     return Rewrite("sample-based", f"CVaR over {scenarios.sample_sizes.sum()} observations", measure)
 
 
@@ -112,7 +115,7 @@ def bound_tail_mean(
 ) -> Evaluator:
     """CVaR <= upper; the result gives the CVaR."""
     scenarios = Scenarios.of(quantity)
-    builder.nonnegative(upper - scenarios.tail_bound(builder, [scenarios.values], risks, origin), origin)
+    scenarios.bound_tail(builder, [scenarios.values], risks, upper, origin)
     return lambda values: scenarios.tail_mean(scenarios.values.evaluate(values), risks)
 
 

@@ -57,7 +57,7 @@ def _decide(
     compiled: Compiled, x: Array | None, objective: Convex | None, memo: Memo, deadline: Deadline
 ) -> str | None:
     examine = partial(_examine, compiled, deadline=deadline)
-    program = compiled.program
+    program = compiled.expanded
     if not program.linear.any():
         return memo.recall("existence", lambda: _recession_data(program), lambda: examine(program, x, objective))
     if objective is not None and not can_cancel(objective):

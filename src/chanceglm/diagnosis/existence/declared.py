@@ -25,7 +25,7 @@ def readout(compiled: Compiled, size: int, deadline: Deadline) -> AffineMap:
     def flat(values: dict[int, Array]) -> Array:
         return np.concatenate([values[variable.key] for variable in compiled.variables])
 
-    unit = np.zeros(compiled.program.size)
+    unit = np.zeros(compiled.expanded.size)
     offset, entries, positions = flat(compiled.values(unit)), [], []
     for j in range(min(len(unit), len(offset))):  # auxiliary variables come after the user's
         deadline.require()

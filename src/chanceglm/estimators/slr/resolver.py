@@ -31,7 +31,11 @@ class Resolver:
     def of(cls, solution: Solution, w: Variable, ratio: float) -> Resolver | None:
         """None for another backend, or if presolve turned the bands into anything but cones with constant radii."""
         program = solution.problem.compile()
-        is_plain = not (program.inequalities or program.equalities) and all(c.bound.is_constant for c in program.cones)
+        is_plain = (
+            program is program.expanded
+            and not (program.inequalities or program.equalities)
+            and all(c.bound.is_constant for c in program.cones)
+        )
         return cls(solution.problem.compiled, w, ratio) if solution.backend == "native" and is_plain else None
 
     def optimum(self, ratio: float, start: Array) -> Array | None:

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from chanceglm.program import AffineMap, Array, Program, Spread
-from chanceglm.program.cones import reciprocal
+from chanceglm.program.affine import AffineMap, Array
+from chanceglm.program.cones import Remap, Spread, reciprocal
 
 CHUNK_ROWS = 1024
 
@@ -22,11 +22,6 @@ class Margins:
     bound: AffineMap
     spread: Spread | None = None
 
-    @classmethod
-    def of(cls, program: Program) -> list[Margins]:
-        """The program's inequalities, then its cones."""
-        return [*map(cls, program.inequalities), *(cls(cone.bound, cone.spread) for cone in program.cones)]
-
     @property
     def rows(self) -> int:
         return self.bound.rows
@@ -34,7 +29,7 @@ class Margins:
     def evaluate(self, x: Array) -> tuple[Array, Array]:
         """The margins and the norms in them."""
         if self.spread is None:
-            return self.bound(x), np.zeros(self.rows)
+            return self.bound(x), np.zeros((self.rows, *x.shape[1:]))
         norms = self.spread.norms(x)
         return self.bound(x) - norms, norms
 
@@ -50,10 +45,14 @@ class Margins:
             self.bound.with_offset(offset - inset * (offset if self.bound.is_constant else 1.0)), self.spread
         )
 
-    def restricted(self, keep: Array) -> Margins:
-        """The margins of x[keep] with every other entry at zero."""
-        spread = None if self.spread is None else self.spread.remapped(lambda inner: inner.restricted(keep))
-        return Margins(self.bound.restricted(keep), spread)
+    def scaled(self, factors: Array) -> Margins:
+        return Margins(self.bound.scaled(factors), None if self.spread is None else self.spread.scaled(factors))
+
+    def remapped(self, remap: Remap) -> Margins:
+        return Margins(remap(self.bound), None if self.spread is None else self.spread.remapped(remap))
+
+    def maps(self) -> list[AffineMap]:
+        return [self.bound] if self.spread is None else [self.bound, self.spread.inner]
 
     def adjoint(self, x: Array, norms: Array, z: Array) -> Array:
         """The gradient of z'margins."""

@@ -1,0 +1,115 @@
+"""The reduction that writes a program's terms with a new variable for each of their rows.
+
+| Term | New variable | Rows |
+|---|---|---|
+| tail | u | u >= each side, u >= 0, and the weighted sums of u are at most the room |
+| kinked loss | u, at the kink's cost | u >= 0 and u >= -margin |
+| loss of a margin | t, as the loss's predictor | t <= margin |
+
+New variables and batches follow the program's own, in the order of that table. A program's multipliers are by
+definition those of its expansion, so they need no way back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from chanceglm.program.affine import AffineMap, Array
+from chanceglm.program.cones import ConeBatch
+from chanceglm.program.duals import Duals
+from chanceglm.program.margins import Margins
+
+if TYPE_CHECKING:
+    from chanceglm.program.program import Program
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """With `only_tails`, the kinked losses and the losses of a margin stay as they are."""
+
+    program: Program
+    only_tails: bool = False
+
+    def apply(self) -> Program:
+        """The program with the same optimum and without those terms."""
+        program = self.program
+        sizes = [len(tail.owners) for tail in program.tails]
+        if not self.only_tails:
+            sizes += [term.margins.rows for term in program.margin_terms]
+        if not sizes:
+            return program
+        wide = program.widened(sum(sizes))
+        starts = program.size + np.cumsum([0, *sizes])
+        new = (
+            AffineMap.picking(wide.size, np.arange(first, first + n)) for first, n in zip(starts, sizes, strict=False)
+        )
+        inequalities = list(wide.inequalities)
+        for tail, excess in zip(wide.tails, new, strict=False):
+            inequalities += [excess + -side for side in tail.sides]
+            inequalities += [excess, tail.room + AffineMap.of(-tail.sums @ excess.to_sparse())]
+        if self.only_tails:
+            return replace(wide, inequalities=tuple(inequalities), tails=())
+
+        linear, losses, cones = wide.linear.copy(), list(wide.losses), list(wide.cones)
+
+        def require_nonnegative(margins: Margins, added: AffineMap) -> None:
+            if margins.spread is None:
+                inequalities.append(margins.bound + added)
+            else:
+                cones.append(ConeBatch(margins.bound + added, margins.spread))
+
+        for kinks, excess in zip(wide.kinks, new, strict=False):
+            linear += excess.adjoint(kinks.cost)
+            inequalities.append(excess)
+            require_nonnegative(kinks.margins, excess)
+        for term, floor in zip(wide.margin_losses, new, strict=False):
+            losses.append(replace(term.loss, predictors=(floor.scaled(term.slope).with_offset(term.offset),)))
+            require_nonnegative(term.margins, -floor)
+        return replace(
+            wide,
+            linear=linear,
+            losses=tuple(losses),
+            inequalities=tuple(inequalities),
+            cones=tuple(cones),
+            kinks=(),
+            margin_losses=(),
+            tails=(),
+        )
+
+    def point(self, x: Array) -> Array:
+        """The expansion's point with the new variables at their best for x."""
+        program = self.program
+        parts = [tail.excesses(x) for tail in program.tails]
+        if not self.only_tails:
+            parts += [np.maximum(-kinks.margins.evaluate(x)[0], 0.0) for kinks in program.kinks]
+            parts += [term.margins.evaluate(x)[0] for term in program.margin_losses]
+        return np.concatenate([x, *parts]) if parts else x
+
+    def invert(self, x: Array) -> Array:
+        """The program's point for one of the expansion."""
+        return x[: self.program.size]
+
+    def appended(
+        self, inequalities: Sequence[T], cones: Sequence[T], floors: Sequence[T], margins: Sequence[T]
+    ) -> tuple[list[T], list[T]]:
+        """Something for each of the expansion's inequalities and cones, given it for the earlier ones.
+
+        `floors` has it for each kinked loss's rows u >= 0, and `margins` for each term's rows on its margins.
+        """
+        linear, conic = list(inequalities), list(cones)
+        for k, (term, own) in enumerate(zip(self.program.margin_terms, margins, strict=True)):
+            linear += floors[k : k + 1]
+            (linear if term.margins.spread is None else conic).append(own)
+        return linear, conic
+
+    def duals(self, own: Duals, multipliers: Sequence[Array]) -> Duals:
+        """For a program with no tail: all multipliers, given its constraints' and each term's slopes in its margins."""
+        floors = [np.maximum(kinks.cost - z, 0.0) for kinks, z in zip(self.program.kinks, multipliers, strict=False)]
+        linear, conic = self.appended(own.inequalities, own.cones, floors, multipliers)
+        return replace(own, inequalities=tuple(linear), cones=tuple(conic))
