@@ -19,6 +19,7 @@ ROUNDING = 8 * np.finfo(float).eps  # the error of a sum, as a share of the sum 
 NOISE = 1e-13  # a number of this share of its like is what rounding has left of a zero
 TINY = np.finfo(float).tiny
 WIDE = 500  # columns from which it pays to look for zeros in x
+BLOCK_ENTRIES = 1 << 17  # a block of this many doubles outweighs the cost of the calls that a loss makes on it
 CHUNK_ENTRIES = 1 << 15  # a block of this many doubles and its weighted copy stay in the L2 cache
 
 
@@ -195,6 +196,13 @@ class AffineMap:
     def matrix_parts(self) -> tuple[Any, ...]:
         """All but the offset."""
         return self.size, self.columns, self.dense, self.sparse
+
+    def blocks(self) -> list[slice]:
+        """Slices that cover the rows, each short enough to stay in the cache where taking it costs no copy."""
+        if self.sparse is not None or self.dense.size <= 4 * BLOCK_ENTRIES:
+            return [slice(None)]
+        step = max(BLOCK_ENTRIES // len(self.columns), 1)
+        return [slice(first, first + step) for first in range(0, self.rows, step)]
 
     def equals(self, other: AffineMap) -> bool:
         if self.rows != other.rows or not np.array_equal(self.offset, other.offset):

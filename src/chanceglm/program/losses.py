@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -76,6 +76,16 @@ class Squares:
         return 0.5 * cp.square(y - eta)
 
 
+class LossAt(NamedTuple):
+    """A loss at a point: its predictors, its value, its weighted derivatives in them, and its gradient in x."""
+
+    eta: Array
+    value: float
+    first: Array
+    second: Array
+    gradient: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Loss:
     """sum_i weights[i] * function.value(y[i], eta_i), with positive weights.
@@ -100,6 +110,19 @@ class Loss:
         if len(self.predictors) == 1:
             return self.predictors[0](x)
         return np.stack([predictor(x) for predictor in self.predictors], axis=-1)
+
+    def at(self, x: Array) -> LossAt:
+        """Everything but the Hessian, in one pass over the rows. Each block serves both products while in the cache."""
+        blocks = self.predictors[0].blocks()
+        if len(blocks) == 1:
+            eta = self.eta(x)
+            with np.errstate(all="ignore"):
+                first, second = self.derivatives(eta)
+                return LossAt(eta, self.total(eta), first, second, self.adjoint(first))
+        etas, values, firsts, seconds, gradients = zip(*(self.take(rows).at(x) for rows in blocks), strict=True)
+        return LossAt(
+            np.concatenate(etas), sum(values), np.concatenate(firsts), np.concatenate(seconds), sum(gradients)
+        )
 
     def total(self, eta: Array) -> float:
         """The weighted sum at these predictors; infinite outside the domain."""

@@ -97,16 +97,9 @@ def optimality_gap(program: Program, x: Array, duals: Duals, objective: float, t
     gradient r can gain within `reach`: |r|'reach, or with the losses' curvature M, about r'M^-1 r / 2.
     The second is tried only if the first is beyond `tol`, and counts only if Newton's step leaves the predictors alone.
     """
-    value, residual, curvatures = float(program.penalty(x)), program.linear + program.ridge * x, []
-    slopes = []
-    for loss in program.losses:
-        eta = loss.eta(x)
-        with np.errstate(all="ignore"):
-            first, second = loss.derivatives(eta)
-        value += loss.total(eta)
-        residual += loss.adjoint(first)
-        slopes.append(first)
-        curvatures.append(second)
+    value, residual, losses = program.at(x)
+    value += float(program.l1 @ np.abs(x))
+    slopes, curvatures = [loss.first for loss in losses], [loss.second for loss in losses]
     complementarity = 0.0
     signed = (*(np.maximum(z, 0.0) for z in duals.inequalities), *duals.equalities)
     for rows, z in zip((*program.inequalities, *program.equalities), signed, strict=True):

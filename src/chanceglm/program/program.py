@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from chanceglm.program.affine import AffineMap, Array
 from chanceglm.program.cones import ConeBatch, Remap, Spread
 from chanceglm.program.expansion import Expansion
-from chanceglm.program.losses import Loss
+from chanceglm.program.losses import Loss, LossAt
 from chanceglm.program.margins import Margins
 from chanceglm.program.terms import KinkedLoss, MarginLoss, Tail
 
@@ -41,6 +41,14 @@ class NonconvexRows:
 
     def remapped(self, remap: Remap) -> NonconvexRows:
         return replace(self, maps=tuple(remap(part) for part in self.maps))
+
+
+class ObjectiveAt(NamedTuple):
+    """The smooth part of an objective at a point, with each loss's share of it."""
+
+    value: float
+    gradient: Array
+    losses: list[LossAt]
 
 
 @dataclass(frozen=True)
@@ -195,10 +203,16 @@ class Program:
 
     def gradient(self, x: Array) -> Array:
         """The gradient of the objective without its l1 term, for a program that has no kinks or margin losses."""
-        total = self.linear + self.ridge * x
-        for loss in self.losses:
-            total += loss.adjoint(loss.derivatives(loss.eta(x))[0])
-        return total
+        return self.at(x).gradient
+
+    def at(self, x: Array) -> ObjectiveAt:
+        """The objective without its l1 term, its kinks and its margin losses, in one pass over the rows."""
+        value = self.constant + float((self.linear + 0.5 * self.ridge * x) @ x)
+        gradient, losses = self.linear + self.ridge * x, [loss.at(x) for loss in self.losses]
+        for loss in losses:
+            value += loss.value
+            gradient += loss.gradient
+        return ObjectiveAt(value, gradient, losses)
 
     def slacks(self, x: Array) -> list[Array]:
         """One array per batch, non-negative where its rows hold, at a point or a batch."""

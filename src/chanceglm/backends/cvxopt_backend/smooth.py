@@ -108,14 +108,9 @@ class Evaluation:
     """`values` holds the objective over its unit, then the balls' rows."""
 
     def __init__(self, smooth: SmoothPart, x: Array) -> None:
-        program, self.smooth, self.x, self.seconds = smooth.program, smooth, x, []
-        value, gradient = float(program.penalty(x)), program.linear + program.ridge * x
-        for loss in program.losses:
-            eta = loss.eta(x)
-            first, second = loss.derivatives(eta)
-            value += loss.total(eta)
-            gradient += loss.adjoint(first)
-            self.seconds.append(second)
+        self.smooth, self.x = smooth, x
+        value, gradient, losses = smooth.program.at(x)
+        self.seconds = [loss.second for loss in losses]
         linearised = [balls.linearised(x) for balls in smooth.balls]
         self.values = np.hstack([value / smooth.unit, *(values for values, _ in linearised)])
         self.gradient, self.jacobians = gradient / smooth.unit, [jacobian for _, jacobian in linearised]

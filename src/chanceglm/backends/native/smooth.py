@@ -15,7 +15,7 @@ BLOCK_ROWS = 8192
 
 @dataclass(eq=False)
 class Point:
-    """x with what evaluating there has found; `gradient` fills in the derivatives in eta."""
+    """x with what evaluating there has found. `Smooth.gradient` completes the derivatives, for the margin losses."""
 
     x: Array
     value: float
@@ -24,6 +24,7 @@ class Point:
     norms: list[Array]
     firsts: list[Array]
     seconds: list[Array]
+    affine_gradient: Array  # of all but the losses of a margin
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,32 +42,33 @@ class Smooth:
         return self.program.smooth_losses
 
     def evaluate(self, x: Array) -> Point:
-        program = self.program
-        etas, margins, norms = [loss.eta(x) for loss in program.losses], [], []
+        value, gradient, losses = self.program.at(x)
+        etas, margins, norms = [loss.eta for loss in losses], [], []
         for term in self.margin_losses:
             margin, norm = term.margins.evaluate(x)
             etas.append(term.offset + term.slope * margin)
             margins.append(margin)
             norms.append(norm)
-        value = program.constant + float((program.linear + 0.5 * program.ridge * x) @ x)
+            value += term.loss.total(etas[-1])
         for loss, eta in zip(self.losses, etas, strict=True):
             low, high = loss.function.domain
-            inside = (low == -np.inf or eta.min() > low) and (high == np.inf or eta.max() < high)
-            value += loss.total(eta) if inside else np.inf
-        return Point(x, value, etas, margins, norms, [], [])
+            if (low > -np.inf and eta.min() <= low) or (high < np.inf and eta.max() >= high):
+                value = np.inf
+        firsts, seconds = [loss.first for loss in losses], [loss.second for loss in losses]
+        return Point(x, value, etas, margins, norms, firsts, seconds, gradient)
 
     def gradient(self, point: Point) -> Array:
-        derivatives = [loss.derivatives(eta) for loss, eta in zip(self.losses, point.etas, strict=True)]
-        point.firsts, point.seconds = [pair[0] for pair in derivatives], [pair[1] for pair in derivatives]
-        total = self.program.linear + self.program.ridge * point.x
-        for loss, first in zip(self.program.losses, point.firsts, strict=False):
-            total += loss.adjoint(first)
+        count, total = len(self.program.losses), point.affine_gradient.copy()
+        pairs = [term.loss.derivatives(eta) for term, eta in zip(self.margin_losses, point.etas[count:], strict=True)]
+        point.firsts[count:], point.seconds[count:] = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         for term, norms, z in zip(self.margin_losses, point.norms, self.margin_multipliers(point), strict=True):
             total -= term.margins.adjoint(point.x, norms, z)
         return total
 
     def margin_multipliers(self, point: Point) -> list[Array]:
         """How fast each loss of a margin falls with it: the multiplier of its row in the expansion."""
+        if len(point.firsts) < len(self.losses):
+            self.gradient(point)
         firsts = point.firsts[len(self.program.losses) :]
         return [np.maximum(-term.slope * first, 0.0) for term, first in zip(self.margin_losses, firsts, strict=True)]
 

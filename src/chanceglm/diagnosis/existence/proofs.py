@@ -77,9 +77,9 @@ def fit_proves_overlap(
     batch = 4 * len(live) + 24
     with np.errstate(all="ignore"):
         for loss, (block, _) in zip(losses, parts, strict=True):
-            slopes = loss.derivatives(loss.eta(x))[0]
-            gradient += loss.adjoint(slopes)
-            z = np.abs(slopes).ravel()
+            fitted = loss.at(x)
+            gradient += fitted.gradient
+            z = np.abs(fitted.first).ravel()
             total = z.sum()
             gram += _gram(block, np.flatnonzero(z >= 0.5 * total / len(z)), z, live, batch)
             rounding += (1e-13 + 8 * noise) * total + 1e-15 * loss.weights.sum()

@@ -7,12 +7,13 @@ from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from chanceglm.estimators.validation import is_constant
+from chanceglm.families import Binomial
 from chanceglm.language.partitions import Partitions
 from chanceglm.language.pooling import Tally
-from chanceglm.program import Array
+from chanceglm.program import AffineMap, Array, Loss
 from chanceglm.program.limits import require_memory
 
 CHUNK = 15_000  # entries at a time, so that temporaries stay in the cache and on the heap
@@ -134,9 +135,7 @@ def _loss_sums(Z: Array, y: Array, coefficients: Array) -> Array:
 
 def _newton_sums(Z: Array, y: Array, w: Array) -> Array:
     """The loss, its gradient and its Hessian, end to end."""
-    hessian = np.zeros((len(w), len(w)))
-    for chunk in _chunks(*Z.shape):
-        scores = expit(Z[chunk] @ w)
-        weighted = Z[chunk] * np.sqrt(scores * (1 - scores))[:, None]
-        hessian += weighted.T @ weighted
-    return np.concatenate([_loss_sums(Z, y, w[None])[0], hessian.ravel()])
+    loss = Loss(Binomial(), y, np.ones(len(y)), (AffineMap.of(Z),))
+    fitted, hessian = loss.at(w), np.zeros((len(w), len(w)))
+    loss.add_hessian(hessian, fitted.second)
+    return np.concatenate([[fitted.value], fitted.gradient, hessian.ravel()])
