@@ -92,11 +92,11 @@ def test_an_answer_far_beyond_the_nearest_constant(far):
     assert solution.objective == pytest.approx(-2 * far / (2 + Z95 * 2**0.5))
 
 
-@pytest.mark.filterwarnings("ignore::chanceglm.AccuracyWarning")
 @pytest.mark.parametrize("far", [1e9, 1e12, 1e15])
 def test_constants_too_far_apart_give_no_wrong_verdict(far):
     solution = cg.Problem(-W.sum(), [cg.Prob(cg.Normal([1, 1], std=1) @ W <= far) >= 0.95, W >= 1]).solve()
-    assert solution.status == "feasible" or solution.objective == pytest.approx(-2 * far / (2 + Z95 * 2**0.5))
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(-2 * far / (2 + Z95 * 2**0.5))
 
 
 @pytest.mark.parametrize("shift", [1e6, 1e8])
