@@ -53,15 +53,17 @@ def test_signs_on_columns_in_odd_units(unit, backend):
 
 
 @pytest.mark.parametrize("backend", ["auto", "linprog", *CONVEX])
-def test_rounding_noise_where_zeros_belong(backend):
+@pytest.mark.parametrize("place", ["matrix", "bound", "both"])
+def test_rounding_noise_where_zeros_belong(place, backend):
     for seed in range(3):
         rng, x = np.random.default_rng(seed), cg.Variable(6)
         A = rng.normal(size=(9, 6)) * (rng.random((9, 6)) < 0.4)
         A[:2] = np.eye(6)[:2]
         bounds, costs = np.r_[0, 0, rng.uniform(0.5, 1, 7)], -rng.uniform(0.5, 1, 6)
         expected = optimize.linprog(costs, A, bounds, bounds=(0, 3)).fun
-        noisy = A + (A == 0) * 1e-17 * rng.normal(size=A.shape)
-        solution = optimum(costs @ x, [noisy @ x <= bounds, cg.between(0, x, 3)], backend)
+        noisy_A = A + (place != "bound") * (A == 0) * 1e-17 * rng.normal(size=A.shape)
+        noisy_bounds = bounds + (place != "matrix") * (bounds == 0) * 1e-17 * rng.normal(size=9)
+        solution = optimum(costs @ x, [noisy_A @ x <= noisy_bounds, cg.between(0, x, 3)], backend)
         assert solution.objective == pytest.approx(expected, rel=1e-6)
 
 

@@ -139,3 +139,15 @@ def test_an_audit_too_large_for_memory_is_refused():
     problem = cg.Problem(B, [cg.Prob(cg.Normal(0.0, std=1) <= B) >= 0.9])
     with pytest.raises(ValueError, match=r"samples=1e\+14"):
         problem.audit(problem.solve(), samples=10**14)
+
+
+@pytest.mark.parametrize("backend", ["auto", "clarabel"])
+def test_the_level_holds_by_the_quadratic_form_of_a_singular_covariance(backend):
+    w = cg.Variable(4)
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        factor, mean = 10 * rng.normal(size=(4, 2)), rng.normal(size=4)
+        cov = factor @ factor.T
+        rule = cg.Prob(cg.Normal(mean, cov=cov) @ w <= 1) >= 0.95
+        x = cg.Problem(cg.sum_squares(w - 5 * mean), [rule]).solve(backend)[w]
+        assert 1 - mean @ x >= stats.norm.ppf(0.95) * np.sqrt(max(x @ cov @ x, 0.0))

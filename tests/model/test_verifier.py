@@ -1,9 +1,11 @@
 """What is called optimal is right: in its rows, in its light groups, and in the objective that it reports."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn.linear_model import LogisticRegression
 
 import chanceglm as cg
 from tests.model.support import CONVEX, Fixed, installed
@@ -133,3 +135,33 @@ def test_a_squared_loss_at_a_level_is_reported_at_the_returned_coefficients():
     # The narrowest band that any law of this variance keeps to: Cantelli's bound, or near the centre Chebyshev's.
     widths = np.where(misses > std / 3, misses + 3 * std, np.hypot(misses, std) / 0.1**0.5)
     assert solution.objective == pytest.approx(np.sum(widths**2) / 2, rel=1e-7)
+
+
+@pytest.mark.parametrize("backend", ["auto", "clarabel"])
+@pytest.mark.parametrize("heavy", ["fixed cost", "squares"])
+def test_a_heavy_term_in_other_variables_leaves_a_loss_its_fit(heavy, backend):
+    term = 1e9 * (B if heavy == "fixed cost" else cg.sum_squares(B - [0, 3]))
+    solution = cg.Problem(term + cg.Binomial().loss(Y > 0, X @ W), [B >= 1]).solve(backend)
+    expected = LogisticRegression(C=1e12, fit_intercept=False, tol=1e-12).fit(X, Y > 0).coef_[0]
+    assert_allclose(solution[W], expected, rtol=5e-3)
+
+
+@pytest.mark.parametrize("backend", ["auto", "clarabel"])
+def test_a_light_distance_beside_a_heavy_one(backend):
+    objective = 1e10 * cg.sum_squares(B - [0, 1]) + cg.sum_squares(W - [3, 4])
+    assert_allclose(cg.Problem(objective, [cg.norm(W) <= 1]).solve(backend)[W], [0.6, 0.8], rtol=2e-3)
+
+
+@pytest.mark.parametrize("backend", installed("native", "clarabel", "scs", "cvxopt"))
+@pytest.mark.parametrize("unit", [1e-6, 1e-10])
+def test_tiny_shares_of_many_trials(unit, backend):
+    shares, w = unit * np.array([3.0, 2.0, 1.0]), cg.Variable(3)
+    loss = cg.Binomial().loss(shares[GROUP], np.eye(3)[GROUP] @ w, weights=np.full(63, 10 / unit))
+    assert_allclose(cg.Binomial().mean(cg.Problem(loss).solve(backend)[w]), shares, rtol=2e-3)
+
+
+def test_a_column_that_is_set_aside_is_named_wherever_the_fit_is_shown():
+    rows = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "total": X.sum(axis=1), "y": Y})
+    model = cg.fit("y ~ a + b + total", rows)
+    for shown in (repr(model), model._repr_html_(), repr(model.summary()), repr(model.solution)):
+        assert "Other columns reproduce those of" in shown

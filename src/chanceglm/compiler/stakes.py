@@ -17,6 +17,7 @@ from chanceglm.language.expressions import Expression
 from chanceglm.language.losses import LossTerm
 from chanceglm.program import AffineMap, Array, Program, Stakes
 from chanceglm.program.affine import LAST_DIGIT, sampled_rows
+from chanceglm.program.optimality import LEAST_SHARE, objective_size
 
 UNEVEN = 100.0  # how many times lighter than the average some rows may be before they get a finer tolerance
 MANY_ROWS = 100  # from which an objective counts as zero only below the stake of one row
@@ -31,15 +32,31 @@ def objective_stakes(objective: Convex, lower: Callable[[Expression], AffineMap]
     if not floors:
         return None
     floor = min(floors)
-    losses = [(factor * _row_stakes(atom), atom) for factor, atom in objective.atoms if isinstance(atom, LossTerm)]
-    total = sum(float(stakes.sum()) for stakes, _ in losses)
-    rows = sum(len(stakes) for stakes, _ in losses)
-    if all(UNEVEN * rows * stakes.min(where=stakes > 0, initial=np.inf) >= total for stakes, _ in losses):
+    terms = [(factor * _row_stakes(atom), atom) for factor, atom in objective.atoms if _has_targets(atom)]
+    total = sum(float(stakes.sum()) for stakes, _ in terms)
+    rows = sum(len(stakes) for stakes, _ in terms)
+    if all(UNEVEN * rows * stakes.min(where=stakes > 0, initial=np.inf) >= total for stakes, _ in terms):
         return Stakes(floor, total)
-    design = AffineMap.stack([lower(_predictor(atom)) for _, atom in losses])
-    is_counted = np.concatenate([atom.weights > 0 for _, atom in losses])
-    share = _least_share(design, np.concatenate([stakes for stakes, _ in losses]), is_counted)
+    design = AffineMap.stack([lower(_predictor(atom)) for _, atom in terms])
+    is_counted = np.concatenate([_weights(atom) > 0 for _, atom in terms])
+    share = _least_share(design, np.concatenate([stakes for stakes, _ in terms]), is_counted)
     return Stakes(floor, total, min(1.0, UNEVEN * share))
+
+
+def size_at_stake(objective: Convex, program: Program, x: Array, value: float) -> float:
+    """What the accuracy of the objective's `value` at x is relative to.
+
+    That is its size, unless costs or penalties dwarf all that a loss comes to, as a large fixed cost does.
+    """
+    size, stakes = objective_size(program, value), program.stakes
+    if stakes is None or size <= UNEVEN * stakes.total:
+        return size
+    if not any(isinstance(atom, LossTerm) for _, atom in objective.atoms):
+        return size
+    x = x[: program.size]
+    costs = program.linear @ x + program.ridge @ x**2 / 2 + program.l1 @ np.abs(x)
+    at_stake = stakes.total + abs(value - float(costs))
+    return min(size, max(UNEVEN * at_stake, LEAST_SHARE * size))
 
 
 def stakes_of_costs(program: Program, origins: Origins, user_size: int) -> Stakes:
@@ -54,23 +71,37 @@ def stakes_of_costs(program: Program, origins: Origins, user_size: int) -> Stake
 
 def _floor(atom: Atom) -> float:
     """The stake of a light row of one term, or less if it has few rows; zero if the term has no targets."""
+    if not _has_targets(atom):
+        return 0.0
     if isinstance(atom, LossTerm):
-        weights, sample = atom.weights, sampled_rows(len(atom.y), SAMPLE_ROWS)
+        sample = sampled_rows(len(atom.y), SAMPLE_ROWS)
         if atom.family.band is None:
             stake = _low_value(atom.family.stakes(atom.y[sample]), 0.25)
         else:
             spread = _spread((atom.y - _predictor(atom).constant)[sample])
             stake = float(atom.family.value(np.array([spread, -spread]), np.zeros(2)).mean())
-    elif isinstance(atom, SumSquares | L1 | Abs | Norm) and atom.argument.constant.any():
-        spread = _spread(atom.argument.constant)
-        weights = atom.weights if isinstance(atom, L1) else np.ones(atom.argument.size)
-        stake = spread**2 if isinstance(atom, SumSquares) else spread
     else:
-        return 0.0
+        spread = _spread(_predictor(atom).constant)
+        stake = spread**2 if isinstance(atom, SumSquares) else spread
+    weights = _weights(atom)
     return stake * _low_value(weights, 0.25) * min(1.0, len(weights) / MANY_ROWS)
 
 
-def _row_stakes(term: LossTerm) -> Array:
+def _has_targets(atom: Atom) -> bool:
+    """Whether the term measures a distance from data, as a loss does, or a norm whose argument has a constant."""
+    if isinstance(atom, SumSquares | L1 | Abs | Norm):
+        return bool(atom.argument.constant.any())
+    return isinstance(atom, LossTerm)
+
+
+def _weights(atom: Atom) -> Array:
+    return atom.weights if isinstance(atom, LossTerm | L1) else np.ones(_predictor(atom).size)
+
+
+def _row_stakes(term: Atom) -> Array:
+    if not isinstance(term, LossTerm):
+        sizes = np.abs(_predictor(term).constant)
+        return float(np.mean(sizes**2 if isinstance(term, SumSquares) else sizes)) * _weights(term)
     if term.family.band is None:
         return term.family.stakes(term.y) * term.weights
     # A target that is near zero by chance is no smaller in kind than the others.
@@ -79,10 +110,10 @@ def _row_stakes(term: LossTerm) -> Array:
     return term.family.value(sizes, np.zeros(len(sizes))) * term.weights
 
 
-def _predictor(term: LossTerm) -> Expression:
+def _predictor(term: Atom) -> Expression:
     """The mean of a random predictor, or the last class's of several."""
     eta = term.argument if isinstance(term.argument, Expression) else term.argument.mean
-    return eta if eta.ndim == 1 else eta[:, -1]
+    return eta[:, -1] if isinstance(term, LossTerm) and eta.ndim > 1 else eta
 
 
 def _spread(targets: Array) -> float:

@@ -61,7 +61,9 @@ class Binomial(Family):
         return np.subtract(y == 1, y == 0, dtype=float)
 
     def stakes(self, y: Array) -> Array:
-        return np.ones(len(y))
+        """A label's is 1. Shares whose mean is near 0 or 1 have as little at stake as they have variance."""
+        has_shares = ((y > 0) & (y < 1)).any()
+        return np.full(len(y), 4 * y.mean() * (1 - y.mean()) if has_shares else 1.0)
 
     def cvxpy_form(self, cp: Any, y: Array, eta: Any) -> Any:
         if self.link != "logit":

@@ -160,7 +160,12 @@ class FittedModel:
         return f"{self.formula}: {self.family!r} on {self.record.get('rows')} rows{modelled}"
 
     def __repr__(self) -> str:
-        return f"{self.title}\n{pd.DataFrame(self.coefficients).to_string(max_rows=60)}"
+        return "\n".join([self.title, pd.DataFrame(self.coefficients).to_string(max_rows=60), *self._remarks()])
 
     def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self.title)}</p>{pd.DataFrame(self.coefficients).to_html(max_rows=60)}"
+        title, *remarks = (f"<p>{html.escape(text)}</p>" for text in (self.title, *self._remarks()))
+        return "".join([title, pd.DataFrame(self.coefficients).to_html(max_rows=60), *remarks])
+
+    def _remarks(self) -> tuple[str, ...]:
+        """The solution's remarks. A loaded model has no solution, and so none."""
+        return getattr(getattr(self.estimator, "solution_", None), "remarks", ())

@@ -43,6 +43,7 @@ class Summary:
         return [
             f"Objective {fit.objective:.9g}{beside}: {fit.status}, by backend {fit.backend!r}{method}.",
             *([self.collapsed] if self.collapsed else []),
+            *fit.remarks,
             *((title, table.rename_axis(None)) for title, table in tables.items() if len(table)),
             *omissions,
             *self.notes,

@@ -12,10 +12,11 @@ import numpy as np
 
 from chanceglm.compiler import Compiled
 from chanceglm.compiler.builder import Measure, Measures
+from chanceglm.compiler.stakes import size_at_stake
 from chanceglm.language.expressions import Values
 from chanceglm.program import Array, Duals
 from chanceglm.program.affine import NOISE, ROUNDING
-from chanceglm.program.optimality import objective_size, optimality_gap
+from chanceglm.program.optimality import optimality_gap
 
 FEASIBILITY = 0.03  # of the tolerance, as a share of the size of each row's own terms
 FINEST = 1e-9  # a tighter tolerance asks for more digits of the objective; feasibility is never asked to beat rounding
@@ -100,7 +101,8 @@ def _judge(compiled: Compiled, x: Array, values: dict[int, Array], tol: float) -
     if (misses > 0).any():
         misses -= _data_noise(compiled, x, values)
     is_feasible = bool((misses <= 0).all() and np.isfinite(objective) and _inside_domains(compiled, x, tol))
-    return Verdict(x, values, objective, rows, is_feasible, tol * objective_size(compiled.expanded, objective))
+    size = size_at_stake(compiled.declared_objective, compiled.program, x, objective)
+    return Verdict(x, values, objective, rows, is_feasible, tol * size)
 
 
 def _measure(compiled: Compiled, values: dict[int, Array]) -> tuple[dict[int, Array], Measures]:

@@ -129,7 +129,7 @@ def optimality_gap(program: Program, x: Array, duals: Duals, objective: float, t
     allowed = tol * objective_size(program, objective)
     settled = max(abs(objective - value) + complementarity - 4 * ROUNDING * (abs(value) + abs(program.constant)), 0.0)
     box = reach(x, span(program, objective, slopes + curvatures))
-    gain = np.abs(residual) @ box
+    gain = float(np.abs(residual) @ box)
     is_small = program.size <= max(FEW_VARIABLES, min(MOST_CURVED, sum(map(len, curvatures))))
     if settled < allowed < settled + gain and is_small and (curvatures or program.ridge.any()):
         step, curved_gain = _newton_step(program, box, residual, curvatures, allowed)

@@ -12,7 +12,7 @@ import numpy as np
 
 from chanceglm.compiler.origins import Origins
 from chanceglm.program import AffineMap, Array, Loss, Program
-from chanceglm.program.affine import LAST_DIGIT, sampled_rows
+from chanceglm.program.affine import LAST_DIGIT, ROUNDING, sampled_rows
 
 SAMPLE_ROWS = 500
 NEAR_ONE = 8.0  # a factor within this of 1 is not worth applying
@@ -52,15 +52,18 @@ def natural_size(program: Program, origins: Origins) -> float:
     """
     needs = [_distance(loss) for loss in program.losses]
     has_targets, nearest = any(needs), np.inf
-    for distances in _signed_distances(program, origins):
-        failing, holding = -distances[distances < 0], distances[distances > 0]
+    batches = list(_signed_distances(program, origins))
+    largest = max((float(np.abs(distances).max(initial=0.0)) for distances in batches), default=0.0)
+    noise = ROUNDING * min(1.0, largest)  # what rounding leaves of a constant that is meant to be zero
+    for distances in batches:
+        failing, holding = -distances[distances < -noise], distances[distances > noise]
         if len(failing):  # in a long batch each row may have a variable of its own to absorb an outlier
             needs.append(float(failing.max() if len(distances) <= FEW_ROWS else np.median(failing)))
         nearest = min(nearest, holding.min(initial=np.inf))
     size = max(needs, default=0.0)
     if not has_targets and (descent := _steepest_descent(program)).any():
         to_minimum, to_row = (np.inf, 0.0) if program.kinks or program.tails else _travel(program, descent)
-        if not to_row:  # the way on lies along the rows that block it
+        if to_row <= noise:  # the way on lies along the rows that block it
             to_row = nearest if not size or nearest < NEAR * size else 0.0
         if (travel := min(to_minimum, to_row)) < np.inf:
             size = max(size, travel)

@@ -22,6 +22,8 @@ from chanceglm.program.affine import ROUNDING, TINY
 
 #: Where the terms of a variance w'Vw cancel, rounding leaves a standard deviation of this share of theirs.
 ROOT_OF_ROUNDING = 1.5e-8
+#: Those terms count up to this multiple of the row's size, so that the step clear of them stays within 1e-6 of it.
+MOST_CANCELLED = 60.0
 
 
 def function_sizes(function: Convex, values: Values) -> Array:
@@ -69,10 +71,11 @@ def _clearances(event: Event, risks: Array, values: Values, sizes: Array) -> Arr
     # A row that binds with its mean on the bound has lost its spread, perhaps in a singular covariance's null space.
     mean = quantity.mean.evaluate(values)
     distances = np.minimum(mean - event.lower.evaluate(values), event.upper.evaluate(values) - mean)
-    if len(rows := np.flatnonzero(distances < ROOT_OF_ROUNDING * np.minimum(spread, sizes))):
+    largest = MOST_CANCELLED * sizes
+    if len(rows := np.flatnonzero(distances < ROOT_OF_ROUNDING * np.minimum(spread, largest))):
         multipliers = np.abs(tail_multipliers(law_of(quantity)[0], risks[rows]))
         stds = reduce(np.hypot, (part.uncorrelated(part.inner.evaluate(values)) for part in quantity.deviations))
-        phantom = ROOT_OF_ROUNDING * np.minimum(multipliers * stds[rows], sizes[rows])
+        phantom = ROOT_OF_ROUNDING * np.minimum(multipliers * stds[rows], largest[rows])
         clearances[rows] += phantom * (distances[rows] < phantom)
     return clearances
 
