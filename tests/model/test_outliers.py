@@ -38,11 +38,11 @@ def quantile_fit(X, y, level, weights=1.0):
 # Neither loss feels how far out a row is, so outliers of 100 give the reference for any size.
 @pytest.mark.parametrize("size", [1e2, 1e5, 1e8, -1e8])
 @pytest.mark.parametrize("rows", [400, 10_500])
-@pytest.mark.usefixtures("kink_method")
-def test_median_regression(rows, size):
+def test_median_regression(rows, size, for_kinks):
     X, y = regression(rows)
     expected = quantile_fit(X, with_outliers(y, 100 * np.sign(size)), 0.5)
-    assert_allclose(coefficients(cg.Quantile(0.5).loss(with_outliers(y, size), X @ W + B)), expected, atol=1e-3)
+    loss = cg.Quantile(0.5).loss(with_outliers(y, size), X @ W + B)
+    assert_allclose(coefficients(loss, [], for_kinks[0]), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("shortcuts", [True, False])

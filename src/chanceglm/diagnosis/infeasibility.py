@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from chanceglm.backends.registry import get_backend
@@ -15,17 +13,14 @@ from chanceglm.language.convex import Convex
 from chanceglm.language.expressions import fixed
 from chanceglm.language.random_expressions import RandomExpression
 from chanceglm.language.traversal import variables_in
-from chanceglm.program import AffineMap, Array, ConeBatch, Duals, Program
-from chanceglm.program.affine import NOISE
+from chanceglm.program import Array, Duals, Program
 from chanceglm.program.deadline import Deadline
-from chanceglm.program.optimality import optimality_gap
-from chanceglm.program.travel import free_travel
+from chanceglm.program.phase_one import BLAMELESS, CONFLICT, TOL, least_relaxation
 from chanceglm.wording import first_few
 
 MOST_FILTERED = 30  # constraints up to which a conflict is reduced until none can be left out
 MOST_ROWS = 8  # that a message names
-CONFLICT = 5e-9  # the least relaxation that counts
-BLAMELESS = 1e-5  # a multiplier under this share of the largest is the solver's noise
+MARGINAL = 1e-7  # a relaxation this near zero may hide a conflict that is small beside the constants
 
 
 def require_feasible(compiled: Compiled, deadline: Deadline) -> bool:
@@ -81,62 +76,23 @@ def _row_groups(constraint: Constraint) -> Array | None:
 
 def _phase_one(compiled: Compiled, deadline: Deadline) -> tuple[bool, list[Array] | None]:
     """Whether the rows are feasible to within rounding and, if known not to be, each one's share of the blame."""
+
+    def solver(relaxed: Program) -> tuple[Array | None, Duals | None]:
+        result = get_backend("native").solve(relaxed, tol=TOL, time_limit=deadline.limit, start=None)
+        return result.x, result.duals
+
     program = compiled.expanded
-    x, t, z = _least_relaxation(program, deadline)
-    if z is None and x is not None and abs(t) < 1e-7:
+    found = least_relaxation(program, solver)
+    x, z = found.x, found.multipliers
+    if z is None and x is not None and abs(found.needed) < MARGINAL:
         # A conflict may be small beside the constants, as between two timestamps. So look again, from close by.
         size = max([1.0, np.abs(x).max(), *(np.abs(rows.offset).max(initial=0.0) for rows in program.maps())])
         if (zoom := CONFLICT / (1000 * rounding_noise(compiled) * size)) > 10:
-            z = _least_relaxation(program.with_offsets(lambda rows: zoom * rows(x)), deadline)[2]
+            z = least_relaxation(program.with_offsets(lambda rows: zoom * rows(x)), solver).multipliers
     if z is None:
-        return t < 1e-8, None
+        return found.needed < 2 * CONFLICT, None
     blame = np.zeros(compiled.slot_count)
     for origin, multipliers in zip(compiled.origins, z, strict=True):
         blame += np.bincount(origin.slots, multipliers, len(blame))
     blame[blame < BLAMELESS * blame.max()] = 0.0
     return False, [blame[entry.slots] for entry in compiled.declared]
-
-
-def _least_relaxation(given: Program, deadline: Deadline) -> tuple[Array | None, float, list[Array] | None]:
-    """Minimise t >= -1 with every row relaxed by t max(1, |constant|).
-
-    Gives the point, the t that it needs, and if t is shown to be positive, the size of each batch's multipliers.
-    """
-    program = given.widened(1)
-    last = np.array([program.size - 1])
-
-    def relaxed(rows: AffineMap) -> AffineMap:
-        room = np.maximum(np.abs(rows.offset), 1.0)[:, None]
-        return rows + AffineMap(program.size, last, room, None, np.zeros(rows.rows))
-
-    floor = AffineMap(program.size, last, np.ones((1, 1)), None, np.ones(1))
-    opposites = [-rows for rows in program.equalities]
-    phase_one = replace(
-        Program.minimising(floor.adjoint(np.ones(1))),
-        inequalities=(*map(relaxed, (*program.inequalities, *program.equalities, *opposites)), floor),
-        cones=tuple(ConeBatch(relaxed(cone.bound), cone.spread) for cone in program.cones),
-    )
-    result = get_backend("native").solve(phase_one, tol=1e-6, time_limit=deadline.limit, start=None)
-    if result.x is None or result.duals is None:
-        return None, np.inf, None
-    x, t = result.x[:-1], result.x[-1]
-    least = t - optimality_gap(phase_one, result.x, result.duals, t, 0.0)
-    if least <= CONFLICT or least - _distant_relief(phase_one, result.x, result.duals) <= CONFLICT:
-        return x, float(t - min(slack.min() for slack in phase_one.slacks(result.x))), None
-    duals, linear, pairs = result.duals.inequalities, len(program.inequalities), len(opposites)
-    net = [np.abs(duals[linear + k] - duals[linear + pairs + k]) for k in range(pairs)]
-    return x, t, [*duals[:linear], *net, *result.duals.cones]
-
-
-def _distant_relief(phase_one: Program, x: Array, duals: Duals) -> float:
-    """The most that one variable could ease the linear rows in conflict, through coefficients too small for the gap."""
-    largest = max(z.max(initial=0.0) for z in (*duals.inequalities, *duals.cones))
-    pull, gross = np.zeros(phase_one.size), np.zeros(phase_one.size)
-    for rows, z in zip(phase_one.inequalities, duals.inequalities, strict=True):
-        blamed = np.flatnonzero(z > BLAMELESS * largest)
-        entries = rows.take(blamed).to_sparse()
-        pull, gross = pull + z[blamed] @ entries, gross + z[blamed] @ abs(entries)
-    columns = np.flatnonzero((np.abs(pull) > np.maximum(gross / 2, NOISE * largest)) & (gross < BLAMELESS * largest))
-    if not len(columns):
-        return 0.0
-    return float((np.abs(pull[columns]) * free_travel(phase_one, x, columns, np.sign(pull[columns]))).max())

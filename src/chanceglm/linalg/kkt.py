@@ -24,7 +24,7 @@ from chanceglm.program.limits import require_memory
 WEAK = 1e4  # how many times the usual ratio of the curvature in the border to that outside it
 
 
-class NewtonSystem:
+class KKTSystem:
     """`accuracy` is the length of the residual at which conjugate gradients may stop."""
 
     def __init__(self, layout: Layout, equalities: Sequence[AffineMap], accuracy: float = 0.0) -> None:

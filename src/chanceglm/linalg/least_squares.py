@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from chanceglm.linalg.kkt import NewtonSystem
+from chanceglm.linalg.kkt import KKTSystem
 from chanceglm.linalg.layout import Layout
 from chanceglm.program import Array, Loss, Program
 
@@ -20,7 +20,7 @@ def weighted_least_squares(program: Program, layout: Layout) -> Array:
     """The fit without the constraints, or zero if the program has no loss of a single predictor."""
     x, losses = np.zeros(program.size), [loss for loss in program.losses if len(loss.predictors) == 1]
     if losses and not layout.unformed:
-        system, right = NewtonSystem(layout, ()), np.zeros(program.size)
+        system, right = KKTSystem(layout, ()), np.zeros(program.size)
         system.add_diagonal(program.ridge + 1e-6 * program.objective_unit / max(loss.rows for loss in losses))
         for loss in losses:
             weights, pulls = working_response(loss)

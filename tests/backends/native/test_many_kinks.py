@@ -9,8 +9,9 @@ from scipy.optimize import linprog
 from scipy.special import ndtri
 
 import chanceglm as cg
-from chanceglm.backends.base import Result
-from chanceglm.backends.native import NativeBackend, rounding, screening
+from chanceglm.backends.native import NativeBackend, methods, screening
+from chanceglm.backends.native.outcome import Outcome, Stop
+from chanceglm.backends.native.task import Task
 
 ROWS = 10_500
 
@@ -37,22 +38,23 @@ def clarabel_optimum(objective, constraints=()):
 
 @pytest.mark.parametrize("level", [0.5, 0.93])
 @pytest.mark.parametrize("kind", ["normal", "heavy tails", "rare columns", "repeated column"])
-def test_quantile_regression(kind, level, kink_method):
+def test_quantile_regression(kind, level, for_kinks):
+    backend, method = for_kinks
     rng = np.random.default_rng(1)
     X, weights = designs(rng)[kind], rng.lognormal(size=ROWS)
     y = 50 + X @ [1.0, -2.0, 3.0, 0.5] + rng.standard_t(3, ROWS)
     w, b = cg.Variable(4), cg.Variable()
-    solution = cg.Problem(cg.Quantile(level).loss(y, X @ w + b, weights=weights)).solve()
-    assert (solution.status, solution.method) == ("optimal", kink_method)
+    solution = cg.Problem(cg.Quantile(level).loss(y, X @ w + b, weights=weights)).solve(backend)
+    assert (solution.status, solution.method) == ("optimal", method)
     assert solution.objective == pytest.approx(quantile_optimum(X, y, level, weights), rel=1e-7)
 
 
-@pytest.mark.usefixtures("kink_method")
-def test_thousands_of_rows_tied_at_their_kinks():
+def test_thousands_of_rows_tied_at_their_kinks(for_kinks):
+    backend, _ = for_kinks
     rng = np.random.default_rng(2)
     X = 1.0 * (rng.random((ROWS, 3)) < 0.5)
     y, w, b = rng.poisson(1 + 2 * X[:, 0]).astype(float), cg.Variable(3), cg.Variable()
-    solution = cg.Problem(cg.Quantile(0.5).loss(y, sp.csr_array(X) @ w + b)).solve()
+    solution = cg.Problem(cg.Quantile(0.5).loss(y, sp.csr_array(X) @ w + b)).solve(backend)
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(quantile_optimum(X, y, 0.5, np.ones(ROWS)), rel=1e-7)
 
@@ -72,14 +74,15 @@ def noisy_labels(seed, width):
 
 
 @pytest.mark.parametrize("width", [2, 4])
-def test_a_hinge_with_errors_beside_other_constraints(width, kink_method):
+def test_a_hinge_with_errors_beside_other_constraints(width, for_kinks):
+    backend, method = for_kinks
     X, S, y = noisy_labels(4, width)
     w, b, slack = cg.Variable(width), cg.Variable(), cg.Variable(ROWS)
     eta, penalty = cg.Normal(X, std=S) @ w + b, 20 * cg.l1(w)
     cap = cg.Prob(cg.Normal(np.eye(width)[0], std=0.3) @ w <= 1) >= 0.9
     margins = cg.Prob((2 * y - 1) * eta >= 1.5 - 2 * slack) >= 0.9
-    at_level = cg.Problem(cg.Hinge().loss(y, eta, level=0.9) + penalty, [cap, b == 0.1]).solve()
-    with_slack = cg.Problem(2 * cg.sum(slack - 0.25) + penalty, [margins, cap, 4 * slack >= 1, b == 0.1]).solve()
+    at_level = cg.Problem(cg.Hinge().loss(y, eta, level=0.9) + penalty, [cap, b == 0.1]).solve(backend)
+    with_slack = cg.Problem(2 * cg.sum(slack - 0.25) + penalty, [margins, cap, 4 * slack >= 1, b == 0.1]).solve(backend)
 
     v = cp.Variable(width)
     std = cp.norm(S @ cp.diag(v), axis=1)
@@ -87,17 +90,17 @@ def test_a_hinge_with_errors_beside_other_constraints(width, kink_method):
     hinges = cp.sum(cp.pos(1 - cp.multiply(2 * y - 1, X @ v + 0.1) + ndtri(0.9) * std))
     optimum = clarabel_optimum(hinges + 20 * cp.norm1(v), [their_cap])
     for solution in (at_level, with_slack):
-        assert (solution.status, solution.method) == ("optimal", kink_method)
+        assert (solution.status, solution.method) == ("optimal", method)
         assert solution.objective == pytest.approx(optimum, rel=1e-6)
         assert_allclose(solution[w], v.value, atol=1e-4)
         assert solution.rows(cap)["multiplier"].item() == pytest.approx(their_cap.dual_value, rel=1e-3)
 
 
-@pytest.mark.usefixtures("kink_method")
-def test_labels_that_carry_nothing_give_the_apex():
+def test_labels_that_carry_nothing_give_the_apex(for_kinks):
+    backend, _ = for_kinks
     X, S, _ = noisy_labels(5, 3)
     y, w, b = 1.0 * (np.arange(ROWS) % 5 == 0), cg.Variable(3), cg.Variable()
-    solution = cg.Problem(cg.Hinge().loss(y, cg.Normal(X, std=S) @ w + b, level=0.9)).solve()
+    solution = cg.Problem(cg.Hinge().loss(y, cg.Normal(X, std=S) @ w + b, level=0.9)).solve(backend)
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(2 * y.sum(), rel=1e-6)  # w = 0 and b = -1
 
@@ -117,19 +120,19 @@ def test_two_cones_hold_against_thousands_of_rows_without_shortcuts(seed):
     )
 
 
-@pytest.mark.usefixtures("kink_method")
-def test_conflicts_and_rays_are_still_named():
+def test_conflicts_and_rays_are_still_named(for_kinks):
+    backend, _ = for_kinks
     X, _, y = noisy_labels(6, 3)
     w, b, free = cg.Variable(3), cg.Variable(), cg.Variable(name="free")
     loss = cg.Hinge().loss(y, X @ w + b)
     with pytest.raises(cg.InfeasibleError):
-        cg.Problem(loss, [w[0] >= 1, cg.norm(w) <= 0.5]).solve()
+        cg.Problem(loss, [w[0] >= 1, cg.norm(w) <= 0.5]).solve(backend)
     with pytest.raises(cg.UnboundedError, match="free"):
-        cg.Problem(loss + 1e-3 * free, [free <= 0]).solve()
+        cg.Problem(loss + 1e-3 * free, [free <= 0]).solve(backend)
 
 
-@pytest.mark.usefixtures("kink_method")
-def test_a_sweep_starts_from_the_last_answer():
+def test_a_sweep_starts_from_the_last_answer(for_kinks):
+    backend, _ = for_kinks
     X, S, y = noisy_labels(7, 3)
     w, b = cg.Variable(3), cg.Variable()
     eta = cg.Normal(X, std=S) @ w + b
@@ -137,24 +140,23 @@ def test_a_sweep_starts_from_the_last_answer():
     def at_level(level):
         return cg.Problem(cg.Hinge().loss(y, eta, level=level))
 
-    path, cold = cg.sweep(at_level, [0.8, 0.81, 0.82, 0.83]), at_level(0.83).solve()
+    path, cold = cg.sweep(at_level, [0.8, 0.81, 0.82, 0.83], backend), at_level(0.83).solve(backend)
     assert path[-1].objective == pytest.approx(cold.objective, rel=1e-7)
     assert path[-1].iterations < cold.iterations
 
 
-def test_out_of_time_the_fit_to_the_sample_is_given(monkeypatch):
-    monkeypatch.setattr(screening, "LEAST_ROWS", 10_000)
+def test_out_of_time_the_fit_to_the_sample_is_given():
     X, _, y = noisy_labels(8, 3)
     w, b = cg.Variable(3), cg.Variable()
     problem, calls = cg.Problem(cg.Hinge().loss(y, X @ w + b), [w[0] <= 0.5]), []
 
-    def only_once(part, tol, _):
+    def only_once(part):
         calls.append(part)
-        return Result("time_limit") if calls[1:] else NativeBackend().solve(part, tol=tol, time_limit=None, start=None)
+        return Outcome(Stop.TIME_LIMIT) if calls[1:] else methods.SMOOTHING.run(part)
 
     program = problem.compile()
-    result = screening.solve(program, 1e-6, None, only_once)
-    assert result.status == "time_limit"
+    result = screening.solve(Task(program, 1e-6), only_once)
+    assert result.stop is Stop.TIME_LIMIT
     assert min(slacks.min() for slacks in program.slacks(result.x)) > -1e-9
     assert program.objective(result.x) < 1.1 * problem.solve().objective
 
@@ -164,7 +166,7 @@ def test_out_of_time_a_rounded_fit_is_given():
     problem = cg.Problem(cg.Hinge().loss(y, X @ cg.Variable(3) + cg.Variable()))
     with pytest.warns(cg.AccuracyWarning, match="time limit"):
         solution = problem.solve(time_limit=0)
-    assert (solution.status, solution.method) == ("feasible", rounding.METHOD)
+    assert (solution.status, solution.method) == ("feasible", methods.SMOOTHING.name)
     assert solution.objective < 1.5 * problem.solve().objective
 
 
@@ -175,7 +177,7 @@ def test_a_sweep_of_quantiles_lands_on_each_vertex(rows):
     y, levels = X[:, 0] + rng.standard_t(2, rows), [0.11, 0.13, 0.15, 0.87, 0.89]
     path = cg.sweep(lambda level: cg.Problem(cg.Quantile(level).loss(y, X @ w + b)), levels)
     for level, solution in zip(levels, path, strict=True):
-        assert solution.method == rounding.METHOD
+        assert solution.method == methods.SMOOTHING.name
         assert solution.objective == pytest.approx(quantile_optimum(X, y, level, np.ones(rows)), rel=1e-10)
         assert np.count_nonzero(np.abs(y - X @ solution[w] - solution[b]) < 1e-9) == 6
 
@@ -188,7 +190,7 @@ def test_a_lasso_on_a_hinge_has_the_zeros_of_the_simplex_method():
     margins, costs = sp.hstack([signed, -signed, sp.eye(1500)]), np.r_[[60] * 7, 0, [60] * 7, 0, [1] * 1500]
     parts = linprog(costs, A_ub=-margins, b_ub=-np.ones(1500), method="highs-ds").x
     expected = parts[:7] - parts[8:15]
-    assert solution.method == rounding.METHOD
+    assert solution.method == methods.SMOOTHING.name
     assert_allclose(solution[w], expected, atol=1e-8)
     assert 0 < np.count_nonzero(solution[w]) == np.count_nonzero(expected) < 7
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from chanceglm.backends.batches import split_by_batch
-from chanceglm.linalg.kkt import NewtonSystem
+from chanceglm.linalg.kkt import KKTSystem
 from chanceglm.linalg.layout import Layout
 from chanceglm.program import AffineMap, Array, Duals, Program
 
@@ -134,7 +134,7 @@ def newton_solver(
 
     and H is the Hessian with these second derivatives in eta. An error of `noise` in the first row does no harm.
     """
-    scaling, system = Scaling(form, given), NewtonSystem(layout, form.program.equalities)
+    scaling, system = Scaling(form, given), KKTSystem(layout, form.program.equalities)
     system.add_diagonal(form.program.ridge + LEAST_CURVATURE)
     for loss, second in zip(form.program.losses, seconds, strict=True):
         system.add_loss(loss, second)

@@ -1,20 +1,28 @@
 """The slacks s and duals z of one batch in the interior-point method, and their steps.
 
 Each batch turns the linearised centring condition into z + dz = target - W^-2 ds, with ds = G dx + residual.
-So it adds G'W^-2 G to the Newton matrix and G'(target - W^-2 residual) to the right-hand side.
+So it adds G'W^-2 G to the KKT matrix and G'(target - W^-2 residual) to the right-hand side.
+
+The scaling W is that of Nesterov and Todd (Self-scaled barriers and interior-point methods for convex
+programming, 1997).
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from chanceglm.linalg.kkt import NewtonSystem
-from chanceglm.program import Array, ConeBatch
+from chanceglm.linalg.kkt import KKTSystem
+from chanceglm.program import Array, ConeBatch, Spread
 from chanceglm.program.margins import Margins
 
 
 def _dot(left: Array, right: Array) -> Array:
     return np.einsum("ij,ij->i", left, right)
+
+
+def crosses_apex(spread: Spread, before: Array, after: Array) -> bool:
+    """Whether the vector that a batch's norms share points the other way after a step."""
+    return bool(spread.inner(before) @ spread.inner(after) < 0)
 
 
 class Orthant:
@@ -43,12 +51,13 @@ class RowBarrier(Orthant):
         self.margins = margins
         self.spare: Array | None = None
         self.s = np.maximum(np.abs(margins.evaluate(x)[0]), least_slack)
-        self.z, self.x, self.turns = mu / self.s, x, 0
+        self.z = mu / self.s
+        self.x, self.apex_crossings = x, 0
 
     def measure(self, x: Array) -> tuple[Array, float]:
-        """Finds the residual at x; gives G'z and s'z. `turns` counts the steps that passed through the apex."""
+        """Find the primal residual at x, and give G'z and s'z."""
         if (spread := self.margins.spread) is not None:
-            self.turns += bool(spread.inner(x) @ spread.inner(self.x) < 0)
+            self.apex_crossings += crosses_apex(spread, self.x, x)
         values, self.norms = self.margins.evaluate(x)
         self.x, self.residual = x, values - self.s
         return self.margins.adjoint(x, self.norms, self.z), float(self.s @ self.z)
@@ -56,20 +65,20 @@ class RowBarrier(Orthant):
     def violation(self) -> float:
         return -float((self.s + self.residual).min())
 
-    def add_to(self, system: NewtonSystem) -> None:
+    def add_to(self, system: KKTSystem) -> None:
         self.weights = self.z / self.s
         self.jacobian = self.margins.linearise(self.x, self.norms, self.z, system.add, self.spare)
         self.spare = self.jacobian.dense
         system.add(self.jacobian, self.weights)
 
     def aim(self, mu: Array | float, correction: float, share: float) -> Array:
-        """Aims at s z = mu, with `correction` of the last step's second-order term and `share` of the residual."""
+        """Aim at s z = mu, with `correction` of the last step's second-order term and `share` of the residual."""
         self.residual *= share
         self.target = (mu - correction * self.ds * self.dz) / self.s if np.any(mu) else 0.0
         return self.jacobian.adjoint(self.target - self.weights * self.residual)
 
     def follow(self, dx: Array) -> float:
-        """Sets the steps that go with dx; gives `inverse_step`."""
+        """Set the steps that go with dx, and give `inverse_step`."""
         self.ds = self.jacobian.linear(dx) + self.residual
         self.dz = self.target - self.z - self.weights * self.ds
         return self.inverse_step()
@@ -103,7 +112,7 @@ class L1Barrier(Orthant):
         self.own, self.y = x[self.columns], (self.z[1] - self.z[0]) / 2
         return self._spread_out(-self.y), float(np.vdot(self.s, self.z))
 
-    def add_to(self, system: NewtonSystem) -> None:
+    def add_to(self, system: KKTSystem) -> None:
         self.weights = 1 / (self.s / self.z).sum(axis=0)
         system.add_diagonal(self._spread_out(self.weights))
 
@@ -142,7 +151,7 @@ class ConeBarrier:
     def violation(self) -> float:
         return float((self.norms - self.s - self.residual).max())
 
-    def add_to(self, system: NewtonSystem) -> None:
+    def add_to(self, system: KKTSystem) -> None:
         """W^-2 = r (2 (v0, v)(v0, v)' - J), with J = diag(1, -I) and v0^2 - |v|^2 = 1."""
         z_norms = np.sqrt(_dot(self.z1, self.z1))
         self.s_det = np.maximum(self.s - self.norms, 1e-16 * self.s) * (self.s + self.norms)
@@ -168,8 +177,8 @@ class ConeBarrier:
     def aim(self, mu: Array | float, correction: float, share: float) -> Array:
         """The target is W^-1 (lambda \\ (mu e - correction * (W^-1 ds) o (W dz))), where lambda = W z."""
         self.residual *= share
-        pull = self.r * self.residual
-        head, tail = -pull * (2 * self.v0**2 - 1), self.v * (-2 * pull * self.v0)[:, None]
+        scaled = self.r * self.residual
+        head, tail = -scaled * (2 * self.v0**2 - 1), self.v * (-2 * scaled * self.v0)[:, None]
         self.target: tuple[Array, Array] | tuple[float, float] = (0.0, 0.0)
         if np.any(mu):
             root = np.sqrt(self.r)

@@ -1,213 +1,154 @@
-"""Mehrotra's predictor-corrector method from an infeasible start, with the losses kept smooth."""
+"""The loop of the interior-point method, and its tests of termination.
+
+It is Mehrotra's predictor-corrector method from an infeasible start (On the implementation of a primal-dual interior
+point method, 1992), with the losses kept smooth. `primal_dual.py` has the steps.
+"""
 
 from __future__ import annotations
 
-import time
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chanceglm.backends.base import Result, Status
-from chanceglm.backends.batches import split_by_batch
-from chanceglm.backends.native.barriers import ConeBarrier, L1Barrier, RowBarrier
-from chanceglm.backends.native.smooth import Point, Smooth
-from chanceglm.linalg.equalities import independent_rows
-from chanceglm.linalg.kkt import NewtonSystem
+from chanceglm.backends.native.outcome import Breakdown, Outcome, Stop
+from chanceglm.backends.native.primal_dual import PrimalDual, Residuals
 from chanceglm.linalg.layout import Layout
-from chanceglm.program import Array, ConeBatch, Duals, Program
+from chanceglm.program import Array, Program
+from chanceglm.program.deadline import Deadline
 from chanceglm.program.optimality import objective_size, point_size, reach, span, tightest_radius
 
-MOST_ITERATIONS = 200
-PATIENCE = 15  # iterations without progress before giving up
-MOST_TURNS = 3  # steps through an apex, for cones taken as rows
-NARROW = 2  # a cone on this few entries always gets its dual vector
-TO_BOUNDARY = 0.99
-LEAST_SHARE = 0.3  # of an equal share of the gap, for a short batch
 AIM = 3e-3  # of the tolerance, so that the point is close to the optimum as well as the objective
+DUAL_AIM = 0.1  # of the tolerance, for the dual residual, which rounding keeps from falling as far as the gap
+FEASIBILITY = 0.03  # of the tolerance: the violation that still leaves the verifier room to step inside
+PATIENCE = 15  # iterations without progress before giving up
+FINAL_PATIENCE = 3  # the same, once the best point is good enough and only the aim is still missed
+PROGRESS = 0.7  # an error has reached a clear new low at this share of its last one
+MOST_APEX_CROSSINGS = 3  # for cones taken as rows; an early step or two may cross by chance
+LONG_SPAN = 10  # a longer span shows that outliers dominate the objective
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A run ends at a gap of `aim` times `tol`, and counts as converged if it gets within `tol`."""
+
+    tol: float
+    deadline: Deadline
+    most_iterations: int
+    aim: float = AIM
+
+
+@dataclass(frozen=True, slots=True)
+class Errors:
+    """How far an iterate is from optimal. The first four are in the objective's units."""
+
+    gap: float  # complementarity, plus what the primal residual is worth
+    dual: float  # what the dual residual can gain within the reach
+    allowed: float  # by the verifier
+    aimed: float
+    infeasibility: float  # as a multiple of what is allowed
+    reach: Array
+
+    @property
+    def overall(self) -> float:
+        """The error as a multiple of the tolerance."""
+        return max((self.gap + self.dual) / self.allowed, self.infeasibility)
+
+    @property
+    def meet_aim(self) -> bool:
+        return self.gap <= self.aimed and self.dual <= DUAL_AIM * self.allowed and self.infeasibility <= 10 * AIM
 
 
 def solve(
-    program: Program,
-    layout: Layout,
-    x: Array,
-    tol: float,
-    deadline: float,
-    *,
-    cones_as_rows: bool = False,
-    slack: float = 1.0,
-    aim: float = AIM,
-) -> Result:
-    """Minimise from a point inside the losses' domain and slacks of at least `slack`, to a gap of `aim` * `tol`."""
-    smooth, radius = Smooth(program), tightest_radius(program)
-    point = smooth.evaluate(x)
-    gradient = smooth.gradient(point)
-    weights, count = _path_weights(program)
-    mu = _initial_mu(program, point, count) * slack
-    constraints = [
-        RowBarrier(batch, x, weight * mu, slack)
-        if batch.spread is None or (cones_as_rows and batch.spread.width > NARROW)
-        else ConeBarrier(ConeBatch(batch.bound, batch.spread), x, weight * mu, slack)
-        for batch, weight in zip(program.margins(), weights, strict=False)
-    ]
-    barriers = [*constraints, L1Barrier(program.l1, x, weights[-1] * mu)] if program.l1.any() else constraints
-    y = np.zeros(sum(rows.rows for rows in program.equalities))
-    equalities, kept = independent_rows(program.equalities)
-    best, best_error, status, progress = Result("failed"), np.inf, "failed", Progress()
-    method = "interior point, cones as smooth rows" if cones_as_rows and program.cones else "interior point"
-    iterations, length, best_gap = 0, 1.0, np.inf
-    while iterations < MOST_ITERATIONS:
-        x, equality_duals = point.x, split_by_batch(y, program.equalities) if len(y) else ()
-        residual, gap, unpaid, violation = gradient.copy(), 0.0, 0.0, 0.0
-        for barrier in barriers:
-            pull, product = barrier.measure(x)
-            residual -= pull
-            gap += product
-        for own in constraints:
-            unpaid, violation = unpaid + own.z @ np.abs(own.residual), max(violation, own.violation())
-        misses = np.concatenate([x[:0], *(rows(x) for rows in program.equalities)])
-        for rows, duals in zip(program.equalities, equality_duals, strict=True):
-            residual -= rows.adjoint(duals)
-        violation, unpaid = max(violation, np.abs(misses).max(initial=0.0)), unpaid + np.abs(y) @ np.abs(misses)
-        # Each error is in units of what the verifier allows.
-        value = point.value + float(program.l1 @ np.abs(x))
-        allowed, distance = tol * objective_size(program, value), span(program, value, point.firsts + point.seconds)
-        stray, aimed = float(np.abs(residual) @ reach(x, distance)), aim * allowed
-        if distance > 10:  # what outliers add to the objective is no reason to place the other rows less well
-            aimed *= min(1.0, 10 * max(float(np.median(np.abs(x))), 1.0) / distance)
-        infeasibility = violation / (0.03 * tol * min(point_size(x), radius))
-        error = max((gap + unpaid + stray) / allowed, infeasibility)
-        if not np.isfinite(error):
-            break
-        # Gross outliers leave rounding in `stray`, and then only the gap tells the better point.
-        is_level = error < 0.1 or 30 < error < 1.5 * best_error
-        if error < best_error or (is_level and gap + unpaid < best_gap):
-            best = Result("failed", x, _duals(program, constraints, equality_duals), method=method)
-            best_error, best_gap = error, gap + unpaid
-        if gap + unpaid <= aimed and infeasibility <= 10 * AIM and stray <= 0.1 * allowed:
-            break
-        if time.perf_counter() + layout.step_seconds > deadline:
-            status = "time_limit"
-            break
-        is_nearly_done = best_error < 0.3 and best_gap < 100 * aimed * AIM / aim
-        if progress.has_stalled((gap + unpaid, stray, violation), length, 3 if is_nearly_done else PATIENCE):
-            break
-        if cones_as_rows and any(isinstance(own, RowBarrier) and own.turns >= MOST_TURNS for own in constraints):
-            break
-
-        system = NewtonSystem(
-            layout, equalities, 0.02 * max(allowed, gap or stray) / float(np.linalg.norm(reach(x, distance)))
-        )
-        system.add_diagonal(program.ridge)
-        for loss, second in zip(program.losses, point.seconds, strict=True):
-            system.add_loss(loss, second)
-        for barrier in barriers:
-            barrier.add_to(system)
-        if not system.factor():
-            break
-        path = list(zip(barriers, weights, strict=True))
-        dx, next_y, longest, curvature = _direction(system, path, count, gradient, misses[kept], gap, 0.1 * aimed)
-        del system
-        moved = _damped_step(smooth, point, gradient, dx, longest, curvature)
-        if moved is None:
-            break
-        (point, length), iterations = moved, iterations + 1
-        gradient, y = smooth.gradient(point), (1 - length) * y
-        y[kept] += length * next_y
-        for barrier in barriers:
-            barrier.advance(length)
-    outcome: Status = "optimal" if best_error < 1 else "time_limit" if status == "time_limit" else "failed"
-    message = "" if outcome == "optimal" else f"stopped at {best_error:.2g} times the tolerance"
-    return Result(outcome, best.x, best.duals, iterations, message, method)
+    program: Program, layout: Layout, x: Array, goal: Goal, *, slack: float = 1.0, cones_as_rows: bool = False
+) -> Outcome:
+    """Minimise a program without terms, from a point inside the losses' domain and slacks of at least `slack`."""
+    iterate = PrimalDual(program, x, slack, cones_as_rows=cones_as_rows)
+    monitor = Monitor(program, goal, layout.step_seconds)
+    iteration = 0
+    while True:
+        residuals = iterate.residuals()
+        errors = monitor.measure(iterate, residuals)
+        monitor.keep_if_best(iterate, errors)
+        if stop := monitor.reason_to_stop(iterate, residuals, errors, iteration):
+            return monitor.outcome(stop, iteration)
+        try:
+            system = iterate.factored_kkt(layout, _kkt_accuracy(residuals, errors))
+            direction = iterate.predictor_corrector(system, residuals, least_gap=0.1 * errors.aimed)
+            del system  # so that two are never held at once
+            iterate.take_step(direction)
+        except Breakdown as breakdown:
+            return monitor.outcome(breakdown.stop, iteration)
+        iteration += 1
 
 
-def _direction(
-    system: NewtonSystem,
-    path: list[tuple[RowBarrier | ConeBarrier | L1Barrier, Array | float]],
-    count: float,
-    gradient: Array,
-    misses: Array,
-    gap: float,
-    least_gap: float,
-) -> tuple[Array, Array, float, float]:
-    """The corrected dx, the equalities' next multipliers, the longest step, and dx'H dx.
-
-    `path` pairs each barrier with its weights on the central path, which sum to `count`.
-    """
-    target, correction, share = 0.0, 0.0, 1.0
-    for is_corrector in (False, True) if count else (True,):
-        right = sum((barrier.aim(target * weight, correction, share) for barrier, weight in path), -gradient)
-        dx, y = system.solve(right, -misses)
-        inverse = max([1e-30, *(barrier.follow(dx) for barrier, _ in path)])
-        if not is_corrector:
-            length = min(1.0, 1 / inverse)
-            centring = min(max(sum(barrier.gap_after(length) for barrier, _ in path) / gap, 0.0), 1.0) ** 3
-            target = max(centring * gap, least_gap) / count
-            correction = min(1.0, 10 * length)  # a short predictor step says little about curvature
-            # Residuals that fell faster than the gap would drive the duals up where there is no interior.
-            share = 1 - min(centring, 0.9)
-    return dx, y, min(1.0, TO_BOUNDARY / inverse), dx @ right - y @ misses
+def _kkt_accuracy(residuals: Residuals, errors: Errors) -> float:
+    """The residual that an iterative solve may leave: one that is worth a small share of the present gap."""
+    return 0.02 * max(errors.allowed, residuals.complementarity or errors.dual) / float(np.linalg.norm(errors.reach))
 
 
-class Progress:
-    """Counts the iterations since any of several errors last reached a clear new low.
+class Monitor:
+    """Measures the iterates, keeps the best, and says when to stop."""
 
-    One that crawls counts for less: a few rows among thousands can hold the steps back for long, and then let go.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, program: Program, goal: Goal, step_seconds: float) -> None:
+        self.program, self.goal, self.step_seconds = program, goal, step_seconds
+        self.radius = tightest_radius(program)
+        self.best = Outcome(Stop.STALLED)
+        self.best_error = self.best_gap = self.least_infeasibility = np.inf
+        #: The last clear lows of the gap, the dual residual and the violation, and the iterations since any of them.
         self.lows, self.idle = np.full(3, np.inf), 0.0
 
-    def has_stalled(self, errors: tuple[float, float, float], length: float, patience: int) -> bool:
-        lower = np.array(errors) < 0.7 * self.lows
-        self.lows = np.where(lower, errors, self.lows)
-        self.idle = 0.0 if lower.any() else self.idle + (0.3 if 1e-3 < length < 0.1 else 1.0)
-        return self.idle >= patience
+    def measure(self, iterate: PrimalDual, residuals: Residuals) -> Errors:
+        """The measure of convergence."""
+        point, tol = iterate.point, self.goal.tol
+        value = point.value + float(self.program.l1 @ np.abs(point.x))
+        allowed = tol * objective_size(self.program, value)
+        distance = span(self.program, value, point.firsts + point.seconds)
+        aimed = self.goal.aim * allowed
+        if distance > LONG_SPAN:  # what outliers add to the objective is no reason to place the other rows less well
+            aimed *= min(1.0, LONG_SPAN * max(float(np.median(np.abs(point.x))), 1.0) / distance)
+        box = reach(point.x, distance)
+        gap = residuals.complementarity + residuals.primal_cost
+        infeasibility = residuals.violation / (FEASIBILITY * tol * min(point_size(point.x), self.radius))
+        return Errors(gap, float(np.abs(residuals.dual) @ box), allowed, aimed, infeasibility, box)
 
+    def keep_if_best(self, iterate: PrimalDual, errors: Errors) -> None:
+        error = errors.overall
+        self.least_infeasibility = min(self.least_infeasibility, errors.infeasibility)
+        # Gross outliers leave rounding in the dual residual. Where the error is negligible, or has levelled off far
+        # above the tolerance, only the gap tells the better point.
+        is_level = error < 0.1 or 30 < error < 1.5 * self.best_error
+        if error < self.best_error or (is_level and errors.gap < self.best_gap):
+            self.best = Outcome(Stop.STALLED, iterate.point.x, iterate.duals())
+            self.best_error, self.best_gap = error, errors.gap
 
-def _path_weights(program: Program) -> tuple[list[Array | float], float]:
-    """Each row's s z on the central path as a multiple of mu, and their sum over all rows. An l1 term comes last.
+    def reason_to_stop(self, iterate: PrimalDual, residuals: Residuals, errors: Errors, iteration: int) -> Stop | None:
+        deadline = self.goal.deadline
+        if not np.isfinite(errors.overall):
+            return Stop.OVERFLOW
+        if errors.meet_aim:
+            return Stop.CONVERGED
+        if deadline.passed or self.step_seconds > deadline.remaining:
+            return Stop.TIME_LIMIT
+        if self._has_stalled(errors, residuals.violation, iterate.step_length):
+            return Stop.STALLED
+        if iterate.apex_crossings >= MOST_APEX_CROSSINGS:
+            return Stop.APEX
+        return Stop.ITERATION_LIMIT if iteration >= self.goal.most_iterations else None
 
-    A short batch may have to hold against the pull of a long one, and steps jam unless it keeps a share of the gap.
-    So do rows whose own variables cost far more than the others'.
-    """
-    batches: list[tuple[int, Array | None]] = []
-    for batch in program.margins():
-        own = batch.bound.sparse if program.linear.any() else None
-        batches.append((batch.rows, None if own is None else abs(own) @ np.abs(program.linear)))
-    if len(l1 := program.l1[program.l1 > 0]):
-        batches.append((2 * len(l1), l1))
-    weights, total = list[Array | float](), sum(rows for rows, _ in batches)
-    for rows, costs in batches:
-        weights.append(max(1.0, LEAST_SHARE * total / (rows * len(batches))))
-        if costs is not None and costs.max() > 10 * costs.mean() and costs.all():
-            weights[-1] = weights[-1] * np.maximum(costs / costs.mean(), 1.0)
-    return weights, sum(float(np.mean(w)) * rows for w, (rows, _) in zip(weights, batches, strict=True))
+    def _has_stalled(self, errors: Errors, violation: float, length: float) -> bool:
+        """A short step counts for less: a few rows among thousands can hold the steps back, and then let go."""
+        present = np.array([errors.gap, errors.dual, violation])
+        is_lower = present < PROGRESS * self.lows
+        self.lows = np.where(is_lower, present, self.lows)
+        self.idle = 0.0 if is_lower.any() else self.idle + (0.3 if 1e-3 < length < 0.1 else 1.0)
+        is_nearly_done = self.best_error < 0.3 and self.best_gap < 100 * errors.aimed * AIM / self.goal.aim
+        return self.idle >= (FINAL_PATIENCE if is_nearly_done else PATIENCE)
 
-
-def _initial_mu(program: Program, point: Point, count: float) -> float:
-    """The duals together are as large as the objective's slope."""
-    costs = np.abs(program.linear) + 2 * program.l1
-    slope = costs.sum() + program.ridge.sum() + sum(np.abs(part).sum() for part in (*point.firsts, *point.seconds))
-    mu = (float(slope) or 1.0) / max(count, 1)
-    if costs.max() > 0.8 * slope:  # one row may have to carry the whole cost
-        mu = max(mu, float(np.sqrt(mu * costs.max())))
-    return mu
-
-
-def _damped_step(
-    smooth: Smooth, point: Point, gradient: Array, dx: Array, length: float, curvature: float
-) -> tuple[Point, float] | None:
-    """Halve the step until the losses rise above their tangent by no more than the Newton matrix foresaw."""
-    slope = gradient @ dx
-    while length > 1e-12:
-        moved = smooth.evaluate(point.x + length * dx)
-        excess = moved.value - point.value - length * slope
-        if not smooth.losses or excess <= 0.9 * length * abs(curvature) + 1e-12 * (abs(point.value) + abs(slope)):
-            return moved, length
-        length /= 2
-    return None
-
-
-def _duals(program: Program, barriers: list[RowBarrier | ConeBarrier], equalities: tuple[Array, ...]) -> Duals:
-    linear, conic = barriers[: len(program.inequalities)], barriers[len(program.inequalities) :]
-    vectors = tuple(b.dual_vectors() for b in conic) if any(isinstance(b, ConeBarrier) for b in conic) else None
-    return Duals(tuple(b.z for b in linear), equalities, tuple(b.z for b in conic), vectors)
+    def outcome(self, stop: Stop, iterations: int) -> Outcome:
+        """The best point. If it is within the tolerance, the run has converged, whatever ended it."""
+        if self.best_error < 1:
+            return replace(self.best, stop=Stop.CONVERGED, iterations=iterations)
+        if stop in (Stop.STALLED, Stop.SINGULAR, Stop.OVERFLOW) and 1 < self.least_infeasibility < np.inf:
+            stop = Stop.UNMET
+        words = f"stopped at {self.best_error:.2g} times the tolerance"
+        return replace(self.best, stop=stop, iterations=iterations, words=words)

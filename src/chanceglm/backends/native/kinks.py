@@ -22,13 +22,13 @@ def is_tall_fit(program: Program) -> bool:
     return kinks is not None and kinks.margins.rows > 4 * (program.size + sum(len(t.owners) for t in program.tails))
 
 
-def sampled(program: Program, step: int) -> Program:
-    """An estimate of the program from one kink in `step`.
+def sampled(program: Program, stride: int) -> Program:
+    """An estimate of the program from one kink in `stride`.
 
     A loss that slopes on both sides leaves a multiple of the margins' sum in the linear term. That is sampled too.
     """
     kinks, linear = program.kinks[0], program.linear
-    sample = kinks.take(np.arange(step // 2, len(kinks.cost), step))
+    sample = kinks.take(np.arange(stride // 2, len(kinks.cost), stride))
     sample = replace(sample, cost=sample.cost * (kinks.cost.sum() / sample.cost.sum()))
     if linear.any() and (total := kinks.margins.bound.adjoint(kinks.cost)).any():
         share = np.clip(linear @ total / (total @ total), 0.0, 1.0)

@@ -18,7 +18,7 @@ def steadied(loss: Loss, eta: Array, second: Array, size: int) -> Array:
     return np.where(is_beyond, share * loss.weights * knee / np.abs(eta - loss.y), second)
 
 
-def without_knees(program: Program) -> Program:
+def huber_reformulation(program: Program) -> Program:
     """The same problem by huber(r) = min over v of (r - v)^2 / 2 + knee |v|. The new variables come last."""
     for k, loss in enumerate(program.losses):
         if (knee := loss.function.knee) is not None:

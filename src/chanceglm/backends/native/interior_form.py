@@ -1,0 +1,59 @@
+"""A program prepared for the interior-point method: its terms expanded, and Huber's loss reformulated."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from chanceglm.backends.native import interior
+from chanceglm.backends.native.knees import huber_reformulation
+from chanceglm.backends.native.outcome import Outcome, Stop
+from chanceglm.backends.native.start import starting_point
+from chanceglm.linalg.layout import Layout
+from chanceglm.program import Array, Expansion, Program
+from chanceglm.program.deadline import Deadline
+
+SHORT_START = 0.1  # seconds; a starting point that takes less is worth finding even after the deadline
+HUBER_AIM = 1e-3 * interior.AIM  # the slope of a row near its knee is right only to about the root of the gap
+
+
+class InteriorForm:
+    """The reformulated `program`, its layout and its starting point, which comes from `guess` if there is one."""
+
+    def __init__(self, original: Program, guess: Array | None) -> None:
+        self.expansion = Expansion(original)
+        self.program = huber_reformulation(original.expanded)
+        self.huber_variables = self.program.size - original.expanded.size
+        self.layout = Layout(self.program, iterate=True)
+        self.guess = guess
+
+    @cached_property
+    def start(self) -> Array | None:
+        if self.guess is None:
+            return starting_point(self.program, self.layout)
+        return np.pad(self.expansion.point(self.guess), (0, self.huber_variables))
+
+    def solve(
+        self,
+        tol: float,
+        deadline: Deadline,
+        most_iterations: int,
+        *,
+        slack: float | None = None,
+        cones_as_rows: bool = False,
+        eliminate: bool = True,
+    ) -> Outcome:
+        """One run, whose point is given in the original variables. `slack` is the least slack at the start."""
+        if self.layout.step_seconds > max(deadline.remaining, SHORT_START):
+            origin = self.expansion.invert(np.zeros(self.program.size))
+            return Outcome(Stop.TIME_LIMIT, origin, words="one step would take longer than the time left")
+        if (x := self.start) is None:
+            return Outcome(Stop.NO_START, words="no point inside the losses' domain was found")
+        if slack is None:
+            slack = max(1.0, float(np.abs(x[-self.huber_variables :]).mean())) if self.huber_variables else 1.0
+        layout = self.layout if eliminate else Layout(self.program, eliminate=False)
+        goal = interior.Goal(tol, deadline, most_iterations, HUBER_AIM if self.huber_variables else interior.AIM)
+        outcome = interior.solve(self.program, layout, x, goal, slack=slack, cones_as_rows=cones_as_rows)
+        return outcome if outcome.x is None else replace(outcome, x=self.expansion.invert(outcome.x))

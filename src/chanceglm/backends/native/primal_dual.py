@@ -1,0 +1,183 @@
+"""An iterate of the interior-point method: the point, the slacks and the multipliers, and the steps that move them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chanceglm.backends.batches import split_by_batch
+from chanceglm.backends.native.barriers import ConeBarrier, L1Barrier, RowBarrier
+from chanceglm.backends.native.line_search import backtrack
+from chanceglm.backends.native.outcome import Breakdown, Stop
+from chanceglm.backends.native.smooth import Point, Smooth
+from chanceglm.linalg.equalities import independent_rows
+from chanceglm.linalg.kkt import KKTSystem
+from chanceglm.linalg.layout import Layout
+from chanceglm.program import Array, ConeBatch, Duals, Program
+
+NARROW = 2  # a cone on this few entries always gets its dual vector, which costs little
+TO_BOUNDARY = 0.99  # the share of the way to the boundary that a step may go
+LEAST_SHARE = 0.3  # of an equal share of the gap, for a short batch
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Residuals:
+    """What an iterate leaves of the optimality conditions."""
+
+    dual: Array  # the gradient of the Lagrangian
+    equalities: Array
+    complementarity: float
+    primal_cost: float  # the primal residuals, each weighted by its multiplier
+    violation: float
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Direction:
+    """The barriers hold their own parts of it."""
+
+    dx: Array
+    next_y: Array  # the multipliers of the independent equalities after a full step
+    longest: float  # the step length that the boundary allows
+    curvature: float  # dx'H dx, for the whole KKT matrix
+
+
+class PrimalDual:
+    """The point, a barrier for each batch and for the l1 term, and the equalities' multipliers y."""
+
+    def __init__(self, program: Program, x: Array, slack: float, *, cones_as_rows: bool) -> None:
+        self.program, self.smooth = program, Smooth(program)
+        self.point = self.smooth.evaluate(x)
+        self.gradient = self.smooth.gradient(self.point)
+        self.weights, self.degree = _path_weights(program)
+        mu = _initial_mu(program, self.point, self.degree) * slack
+        self.constraints = [
+            RowBarrier(batch, x, weight * mu, slack)
+            if batch.spread is None or (cones_as_rows and batch.spread.width > NARROW)
+            else ConeBarrier(ConeBatch(batch.bound, batch.spread), x, weight * mu, slack)
+            for batch, weight in zip(program.margins(), self.weights, strict=False)
+        ]
+        self.barriers: list[RowBarrier | ConeBarrier | L1Barrier] = [*self.constraints]
+        if program.l1.any():
+            self.barriers.append(L1Barrier(program.l1, x, self.weights[-1] * mu))
+        self.y = np.zeros(sum(rows.rows for rows in program.equalities))
+        self.equalities, self.independent = independent_rows(program.equalities)
+        self.step_length = 1.0
+
+    @property
+    def apex_crossings(self) -> int:
+        """The most steps that have passed through the apex of a batch of cones taken as rows."""
+        return max((own.apex_crossings for own in self.constraints if isinstance(own, RowBarrier)), default=0)
+
+    def residuals(self) -> Residuals:
+        x, dual, complementarity = self.point.x, self.gradient.copy(), 0.0
+        for barrier in self.barriers:
+            constraint_gradient, products = barrier.measure(x)
+            dual -= constraint_gradient
+            complementarity += products
+        for rows, y in zip(self.program.equalities, self._equality_duals(), strict=True):
+            dual -= rows.adjoint(y)
+        misses = np.concatenate([x[:0], *(rows(x) for rows in self.program.equalities)])
+        cost = sum(own.z @ np.abs(own.residual) for own in self.constraints) + np.abs(self.y) @ np.abs(misses)
+        violation = max([np.abs(misses).max(initial=0.0), *(own.violation() for own in self.constraints)])
+        return Residuals(dual, misses, complementarity, cost, violation)
+
+    def factored_kkt(self, layout: Layout, accuracy: float) -> KKTSystem:
+        system = KKTSystem(layout, self.equalities, accuracy)
+        system.add_diagonal(self.program.ridge)
+        for loss, second in zip(self.program.losses, self.point.seconds, strict=True):
+            system.add_loss(loss, second)
+        for barrier in self.barriers:
+            barrier.add_to(system)
+        if not system.factor():
+            raise Breakdown(Stop.SINGULAR, "the KKT system could not be factored")
+        return system
+
+    def predictor_corrector(self, system: KKTSystem, residuals: Residuals, least_gap: float) -> Direction:
+        """Aim at a gap of zero, and then at the point of the central path that this predictor shows to be in reach."""
+        misses, gap = residuals.equalities[self.independent], residuals.complementarity
+        predictor = self._newton_direction(system, misses, mu=0.0, correction=0.0, share=1.0)
+        if not self.barriers:
+            return predictor
+        length = min(1.0, predictor.longest)
+        gap_after = sum(barrier.gap_after(length) for barrier in self.barriers)
+        centring = min(max(gap_after / gap, 0.0), 1.0) ** 3
+        mu = max(centring * gap, least_gap) / self.degree
+        correction = min(1.0, 10 * length)  # a short predictor step says little about curvature
+        # Residuals that fell faster than the gap would drive the duals up where there is no interior.
+        share = 1 - min(centring, 0.9)
+        return self._newton_direction(system, misses, mu, correction, share)
+
+    def _newton_direction(
+        self, system: KKTSystem, misses: Array, mu: float, correction: float, share: float
+    ) -> Direction:
+        right = -self.gradient
+        for barrier, weight in zip(self.barriers, self.weights, strict=True):
+            right += barrier.aim(mu * weight, correction, share)
+        dx, y = system.solve(right, -misses)
+        inverse_length = max([1e-30, *(barrier.follow(dx) for barrier in self.barriers)])
+        return Direction(dx, y, 1 / inverse_length, dx @ right - y @ misses)
+
+    def take_step(self, direction: Direction) -> None:
+        """Halve the step until the losses rise above their tangent by no more than the KKT matrix foresaw."""
+        point, slope = self.point, self.gradient @ direction.dx
+        rounding = 1e-12 * (abs(point.value) + abs(slope))
+
+        def is_foreseen(trial: Point, length: float) -> bool:
+            excess = trial.value - point.value - length * slope
+            return not self.smooth.losses or excess <= 0.9 * length * abs(direction.curvature) + rounding
+
+        moved, length = backtrack(
+            lambda length: self.smooth.evaluate(point.x + length * direction.dx),
+            is_foreseen,
+            longest=min(1.0, TO_BOUNDARY * direction.longest),
+            shortest=1e-12,
+        )
+        if moved is None:
+            raise Breakdown(Stop.STALLED, "no step was short enough")
+        self.point, self.step_length = moved, length
+        self.gradient = self.smooth.gradient(moved)
+        self.y = (1 - length) * self.y
+        self.y[self.independent] += length * direction.next_y
+        for barrier in self.barriers:
+            barrier.advance(length)
+
+    def duals(self) -> Duals:
+        first_cone = len(self.program.inequalities)
+        linear, conic = self.constraints[:first_cone], self.constraints[first_cone:]
+        has_vectors = any(isinstance(own, ConeBarrier) for own in conic)
+        vectors = tuple(own.dual_vectors() for own in conic) if has_vectors else None
+        return Duals(tuple(own.z for own in linear), self._equality_duals(), tuple(own.z for own in conic), vectors)
+
+    def _equality_duals(self) -> tuple[Array, ...]:
+        return split_by_batch(self.y, self.program.equalities) if len(self.y) else ()
+
+
+def _path_weights(program: Program) -> tuple[list[Array | float], float]:
+    """Each row's s z on the central path as a multiple of mu, and their sum over all rows. An l1 term comes last.
+
+    A short batch may have to hold against the pull of a long one, and steps jam unless it keeps a share of the gap.
+    So do rows whose own variables cost far more than the others'.
+    """
+    batches: list[tuple[int, Array | None]] = []
+    for batch in program.margins():
+        own = batch.bound.sparse if program.linear.any() else None
+        batches.append((batch.rows, None if own is None else abs(own) @ np.abs(program.linear)))
+    if len(l1 := program.l1[program.l1 > 0]):
+        batches.append((2 * len(l1), l1))
+    weights, total = list[Array | float](), sum(rows for rows, _ in batches)
+    for rows, costs in batches:
+        weights.append(max(1.0, LEAST_SHARE * total / (rows * len(batches))))
+        if costs is not None and costs.max() > 10 * costs.mean() and costs.all():
+            weights[-1] = weights[-1] * np.maximum(costs / costs.mean(), 1.0)
+    return weights, sum(float(np.mean(w)) * rows for w, (rows, _) in zip(weights, batches, strict=True))
+
+
+def _initial_mu(program: Program, point: Point, degree: float) -> float:
+    """The duals together are as large as the objective's slope."""
+    costs = np.abs(program.linear) + 2 * program.l1
+    slope = costs.sum() + program.ridge.sum() + sum(np.abs(part).sum() for part in (*point.firsts, *point.seconds))
+    mu = (float(slope) or 1.0) / max(degree, 1)
+    if costs.max() > 0.8 * slope:  # one row may have to carry the whole cost
+        mu = max(mu, float(np.sqrt(mu * costs.max())))
+    return mu
