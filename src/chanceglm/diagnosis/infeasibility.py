@@ -1,14 +1,23 @@
-"""Whether constraints conflict, and which. No backend's word is taken."""
+"""Whether constraints conflict, and which. No backend's word is taken.
+
+The constraints are compiled again without the objective, so that its units have no say in the verdict. Of a long
+constraint only the suspect rows are compiled at first, since a conflict among those is a conflict of the whole.
+"""
 
 from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from chanceglm.backends.registry import get_backend
 from chanceglm.compiler import Compiled, compile_problem
+from chanceglm.compiler.compiled import Declared
+from chanceglm.compiler.origins import Origin
 from chanceglm.diagnosis.existence.declared import rounding_noise
 from chanceglm.errors import InfeasibleError
-from chanceglm.language.constraints import Chance, Constraint
+from chanceglm.language.constraints import Chance, Constraint, Linear
 from chanceglm.language.convex import Convex
 from chanceglm.language.expressions import fixed
 from chanceglm.language.random_expressions import RandomExpression
@@ -19,39 +28,94 @@ from chanceglm.program.phase_one import BLAMELESS, CONFLICT, TOL, least_relaxati
 from chanceglm.wording import first_few
 
 MOST_FILTERED = 30  # constraints up to which a conflict is reduced until none can be left out
+LONG = 1000  # rows from which a constraint is searched for suspects before it is compiled whole
 MOST_ROWS = 8  # that a message names
 MARGINAL = 1e-7  # a relaxation this near zero may hide a conflict that is small beside the constants
 
 
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    """A declared constraint, or some `rows` of it. `blame` has a number for each row of the whole."""
+
+    entry: Declared
+    rows: Array | None = None
+    blame: Array = field(default_factory=lambda: np.zeros(0))
+
+    @property
+    def constraint(self) -> Constraint:
+        whole, rows = self.entry.constraint, self.rows
+        if rows is None:
+            return whole
+        if isinstance(whole, Linear):
+            return replace(whole, slack=whole.slack.gathered(rows))
+        assert isinstance(whole, Chance)
+        return replace(whole, events=(whole.events[0].take(rows),), risks=(whole.risks[0][rows],))
+
+    def blamed(self, shares: Array) -> Excerpt:
+        """The excerpt with this blame on its own rows."""
+        blame = np.zeros(self.entry.slots.stop - self.entry.slots.start)
+        blame[slice(None) if self.rows is None else self.rows] = shares
+        return replace(self, blame=blame)
+
+
 def require_feasible(compiled: Compiled, deadline: Deadline) -> bool:
     """Raise InfeasibleError if the constraints conflict. Returns whether they are known not to."""
-    named = [(entry.name, entry.constraint) for entry in compiled.declared if not entry.is_implied]
-    has_domain = any(np.isfinite(loss.function.domain).any() for loss in compiled.expanded.losses)
+    has_domain = any(np.isfinite(loss.function.domain).any() for loss in compiled.program.smooth_losses)
     objective = compiled.declared_objective if has_domain else Convex((), fixed(np.zeros(())))
 
-    def conflict_in(subset: list[tuple[str, Constraint]]) -> tuple[bool, list[Array] | None]:
+    def conflict_in(excerpts: list[Excerpt]) -> tuple[bool, list[Excerpt] | None]:
+        """Whether they are known to be feasible; and if they are known not to be, the same with their blame."""
         if deadline.passed:
             return False, None
+        named = [(own.entry.name, own.constraint) for own in excerpts]
         # A constraint on no variable still needs a program with one.
-        variables = variables_in((objective, *(constraint for _, constraint in subset))) or compiled.variables[:1]
-        return _phase_one(compile_problem(objective, subset, variables), deadline)
+        variables = variables_in((objective, *(constraint for _, constraint in named))) or compiled.variables[:1]
+        alone = compile_problem(objective, named, variables)
+        is_feasible, blame = _phase_one(alone, deadline)
+        if blame is None:
+            return is_feasible, None
+        return False, [own.blamed(blame[entry.slots]) for own, entry in zip(excerpts, alone.declared, strict=False)]
 
-    is_feasible, shares = conflict_in(named)
-    if shares is None:
-        return is_feasible and not compiled.expanded.nonconvex
-    suspects = [k for k, entry in enumerate(compiled.declared[: len(named)]) if entry.is_substituted or shares[k].any()]
-    if len(suspects) == len(named) or (found := conflict_in([named[k] for k in suspects])[1]) is None:
-        suspects, found = list(range(len(named))), shares
-    for k in list(suspects) if 1 < len(suspects) <= MOST_FILTERED else ():
-        rest = [other for other in suspects if other != k]
-        if (smaller := conflict_in([named[other] for other in rest])[1]) is not None:
-            suspects, found = rest, smaller
-    names = [named[k][0] for k in suspects]
-    described = [named[k][0] + _rows_text(named[k][1], share) for k, share in zip(suspects, found, strict=False)]
+    whole = [Excerpt(entry) for entry in compiled.declared if not entry.is_implied]
+    suspects = _suspect_rows(compiled, whole, deadline)
+    if not suspects or (conflict := conflict_in(suspects)[1]) is None:
+        is_feasible, conflict = conflict_in(whole)
+        if conflict is None:
+            return is_feasible and not compiled.program.nonconvex
+    blamed = [own for own in conflict if own.entry.is_substituted or own.blame.any()]
+    if len(blamed) < len(conflict) and (smaller := conflict_in(blamed)[1]) is not None:
+        conflict = smaller
+    # The deletion filter of Chinneck and Dravnieks (1991): leave out each constraint in turn, if a conflict remains.
+    for candidate in conflict if 1 < len(conflict) <= MOST_FILTERED else ():
+        rest = [own for own in conflict if own.entry is not candidate.entry]
+        if (smaller := conflict_in(rest)[1]) is not None:
+            conflict = smaller
+    described = [own.entry.name + _rows_text(own.entry.constraint, own.blame) for own in conflict]
     described += ["the domain of the loss"] if has_domain else []
-    raise InfeasibleError(
-        f"No point meets these constraints together: {first_few(described, 10, separator='; ')}.", names
-    )
+    message = f"No point meets these constraints together: {first_few(described, 10, separator='; ')}."
+    raise InfeasibleError(message, [own.entry.name for own in conflict])
+
+
+def _suspect_rows(compiled: Compiled, whole: list[Excerpt], deadline: Deadline) -> list[Excerpt]:
+    """The constraints with the long ones cut to a few rows that conflict in the compiled program, if any are found."""
+    if not any(_is_long(own.entry) for own in whole):
+        return []
+    program = replace(compiled.program, kinks=(), margin_losses=())
+    found = least_relaxation(program.expanded, partial(_solve, deadline), is_thorough=False)
+    if found.multipliers is None:
+        return []
+    origins = replace(compiled.term_origins, margins=(), floors=()).expanded(program)
+    blame = _per_slot(compiled, origins, found.multipliers)
+    cut = [Excerpt(own.entry, np.flatnonzero(blame[own.entry.slots])) if _is_long(own.entry) else own for own in whole]
+    return [own for own in cut if own.rows is None or len(own.rows)]
+
+
+def _is_long(entry: Declared) -> bool:
+    """Whether the constraint has many rows, each of which holds or not regardless of the others."""
+    constraint = entry.constraint
+    if entry.slots.stop - entry.slots.start < LONG or entry.is_substituted:
+        return False
+    return isinstance(constraint, Linear) or (isinstance(constraint, Chance) and len(constraint.events) == 1)
 
 
 def _rows_text(constraint: Constraint, shares: Array) -> str:
@@ -74,14 +138,22 @@ def _row_groups(constraint: Constraint) -> Array | None:
     return None if part.source.groups is None else part.source.groups[part.rows]
 
 
-def _phase_one(compiled: Compiled, deadline: Deadline) -> tuple[bool, list[Array] | None]:
-    """Whether the rows are feasible to within rounding and, if known not to be, each one's share of the blame."""
+def _solve(deadline: Deadline, relaxed: Program) -> tuple[Array | None, Duals | None]:
+    result = get_backend("native").solve(relaxed, tol=TOL, time_limit=deadline.limit, start=None)
+    return result.x, result.duals
 
-    def solver(relaxed: Program) -> tuple[Array | None, Duals | None]:
-        result = get_backend("native").solve(relaxed, tol=TOL, time_limit=deadline.limit, start=None)
-        return result.x, result.duals
 
-    program = compiled.expanded
+def _per_slot(compiled: Compiled, origins: list[Origin], multipliers: list[Array]) -> Array:
+    """The sum of the multipliers that come from each declared row."""
+    total = np.zeros(compiled.slot_count)
+    for origin, z in zip(origins, multipliers, strict=True):
+        total += np.bincount(origin.slots, z, len(total))
+    return total
+
+
+def _phase_one(compiled: Compiled, deadline: Deadline) -> tuple[bool, Array | None]:
+    """Whether the rows are feasible to within rounding and, if known not to be, each slot's share of the blame."""
+    program, solver = compiled.expanded, partial(_solve, deadline)
     found = least_relaxation(program, solver)
     x, z = found.x, found.multipliers
     if z is None and x is not None and abs(found.needed) < MARGINAL:
@@ -91,8 +163,5 @@ def _phase_one(compiled: Compiled, deadline: Deadline) -> tuple[bool, list[Array
             z = least_relaxation(program.with_offsets(lambda rows: zoom * rows(x)), solver).multipliers
     if z is None:
         return found.needed < 2 * CONFLICT, None
-    blame = np.zeros(compiled.slot_count)
-    for origin, multipliers in zip(compiled.origins, z, strict=True):
-        blame += np.bincount(origin.slots, multipliers, len(blame))
-    blame[blame < BLAMELESS * blame.max()] = 0.0
-    return False, [blame[entry.slots] for entry in compiled.declared]
+    blame = _per_slot(compiled, compiled.origins, z)
+    return False, np.where(blame < BLAMELESS * blame.max(), 0.0, blame)
