@@ -7,8 +7,8 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from chanceglm.program import Array
 
-MOST_ITERATIONS = 40
-TO_BOUNDARY = 0.999
+MOST_ITERATIONS = 40  # several times the usual number
+TO_BOUNDARY = 0.999  # the share of the way to the boundary that a step may go
 
 
 def solve_elastic(
@@ -23,14 +23,18 @@ def solve_elastic(
     z = np.minimum(cost / 2, np.sort(cost)[count // 2])
     duals = np.concatenate([z, cost - z])
     slacks = np.maximum(np.concatenate([margins, -margins]), 0.0) + 0.1 * window * np.concatenate([z, z]) / duals
-    d, first_gap = np.zeros(len(gradient)), window * z.sum()
+    d = np.zeros(len(gradient))
+    first_gap = window * z.sum()
     least_gap = min(max(1e-10 * abs(objective), 1e-13 * first_gap), 1e-9 * first_gap)
     for _ in range(MOST_ITERATIONS):
-        z, ratios, gap = duals[:count], slacks / duals, float(slacks @ duals)
-        if gap < least_gap:
+        z = duals[:count]
+        if (gap := float(slacks @ duals)) < least_gap:
             return d, z
-        weights, misses = 1 / (ratios[:count] + ratios[count:]), -margins - rows @ d
-        residual, weighted = z @ rows - gradient - hessian @ d, rows.T * weights
+        ratios = slacks / duals
+        weights = 1 / (ratios[:count] + ratios[count:])
+        weighted = rows.T * weights
+        misses = -margins - rows @ d
+        residual = z @ rows - gradient - hessian @ d
         factor, failed = dpotrf(hessian + weighted @ rows)
         if failed:
             return None

@@ -1,8 +1,9 @@
-"""The Newton system H dx - E'y = r, E dx = e, where H is a sum of weighted Gram matrices.
+"""The KKT system H dx - E'y = r, E dx = e, where H is a sum of weighted Gram matrices.
 
 Local variables are eliminated, which leaves a dense matrix in the shared ones. Equalities and long rows
 stay out of both blocks as a border, brought in by a small Schur complement. Of an unformed Gram matrix only the
-diagonal is factored, and the factors then precondition conjugate gradients.
+diagonal is factored, and the factors then precondition conjugate gradients. Block elimination is as in
+appendix C.4 of Boyd and Vandenberghe, Convex Optimization (2004).
 """
 
 from __future__ import annotations
@@ -22,10 +23,15 @@ from chanceglm.program.affine import scale_sparse_rows, transposed_product
 from chanceglm.program.limits import require_memory
 
 WEAK = 1e4  # how many times the usual ratio of the curvature in the border to that outside it
+DAMPING = 1e-15  # of the diagonal; more would drown a ridge beside active rows
+BORDER_SOLVES = 3  # the first, and two of iterative refinement, which recover the digits that the border loses
 
 
 class KKTSystem:
-    """`accuracy` is the length of the residual at which conjugate gradients may stop."""
+    """The terms of H are added one by one; then it is factored once, and solved for any number of right-hand sides.
+
+    `accuracy` is the length of the residual at which conjugate gradients may stop.
+    """
 
     def __init__(self, layout: Layout, equalities: Sequence[AffineMap], accuracy: float = 0.0) -> None:
         self.layout, self.accuracy = layout, accuracy
@@ -52,7 +58,7 @@ class KKTSystem:
             loss.remapped(lambda rows: self.layout.split(rows)[0]).add_hessian(self.dense, second)
 
     def add(self, rows: AffineMap, weights: Array) -> None:
-        """H += A' diag(weights) A."""
+        """Add A' diag(weights) A to H."""
         if (squares := self.layout.unformed.get(id(rows))) is not None:
             self.unformed.append((rows, weights, squares.adjoint(weights)))
             self.add_diagonal(self.unformed[-1][2])
@@ -88,38 +94,47 @@ class KKTSystem:
             self.sparse = gram if self.sparse is None else self.sparse + gram
 
     def factor(self) -> bool:
-        """Whether the factorisation succeeded."""
-        props = self._prop_up() if self.border and len(self.diagonal) and not (self.coupled or self.unformed) else 0
+        """Factor the system, and say whether that succeeded."""
+        may_be_weak = self.border and len(self.diagonal) and not (self.coupled or self.unformed)
+        shifted = self._shift_weak_diagonal() if may_be_weak else 0
         try:
             self.reduced = self._eliminate_locals()
         except RuntimeError:  # an exactly singular sparse block
             return False
         self.rows = np.concatenate(self.border) if self.border else np.zeros((0, self.layout.size))
-        # Adding c E'E changes no solution, and gives curvature to what only the equalities hold in place.
-        self.stiffness = np.zeros(len(self.rows))
-        damped = self.reduced
-        if self.border and len(damped):
-            typical = np.median(damped.diagonal()) or damped.diagonal().max() or 1.0
-            self.stiffness[: self.equality_count] = typical
-            self.stiffness[self.rows[:, self.layout.local].any(axis=1)] = 0.0
-            on_shared = self.rows[:, self.layout.shared]
-            damped = damped + (on_shared.T * self.stiffness) @ on_shared
-            damped.ravel()[:: len(damped) + 1] += np.where(
-                damped.diagonal() > 0, 0.0, 1e-9 * (on_shared**2).sum(axis=0)
-            )
-        factor = cholesky(damped, 1e-15) if len(damped) else damped  # more would drown a ridge beside active rows
-        if factor is None:
+        augmented = self._augmented()
+        if (factor := cholesky(augmented, DAMPING) if len(augmented) else augmented) is None:
             return False
         self.triangle = factor
         if self.border:
-            self.solved_rows = self._solve_inner(self.rows.T)
-            schur = self.rows @ self.solved_rows + np.diag(np.concatenate(self.signs))
-            self.balance = (np.abs(schur.diagonal()) + 1e-150) ** -0.5
-            self.balance[len(schur) - props :] = 1.0
-            self.schur = dgetrf(schur * np.outer(self.balance, self.balance) + 1e-13 * np.eye(len(schur)))[:2]
+            self._factor_border(shifted)
         return True
 
-    def _prop_up(self) -> int:
+    def _augmented(self) -> Array:
+        """The reduced matrix plus E' diag(augmentation) E.
+
+        That changes no solution, and gives curvature to what only the equalities hold in place.
+        """
+        self.augmentation = np.zeros(len(self.rows))
+        if not (self.border and len(self.reduced)):
+            return self.reduced
+        diagonal = self.reduced.diagonal()
+        self.augmentation[: self.equality_count] = np.median(diagonal) or diagonal.max() or 1.0
+        self.augmentation[self.rows[:, self.layout.local].any(axis=1)] = 0.0
+        on_shared = self.rows[:, self.layout.shared]
+        matrix = self.reduced + (on_shared.T * self.augmentation) @ on_shared
+        matrix.ravel()[:: len(matrix) + 1] += np.where(matrix.diagonal() > 0, 0.0, 1e-9 * (on_shared**2).sum(axis=0))
+        return matrix
+
+    def _factor_border(self, shifted: int) -> None:
+        """Factor the Schur complement, with its diagonal scaled to 1 in all but the last `shifted` rows."""
+        self.solved_rows = self._solve_inner(self.rows.T)
+        schur = self.rows @ self.solved_rows + np.diag(np.concatenate(self.signs))
+        self.scales = (np.abs(schur.diagonal()) + 1e-150) ** -0.5
+        self.scales[len(schur) - shifted :] = 1.0
+        self.schur = dgetrf(schur * np.outer(self.scales, self.scales) + 1e-13 * np.eye(len(schur)))[:2]
+
+    def _shift_weak_diagonal(self) -> int:
         """Give curvature to the few variables that have almost none but the border's, and take it back in the border.
 
         Otherwise dividing by it drowns the Schur complement, as for the coefficients that an l1 term lets go.
@@ -133,14 +148,14 @@ class KKTSystem:
         ratios = held / np.maximum(own, 1e-100)
         usual = max(1.0, np.partition(ratios, -count - 1)[-count - 1]) if count < layout.size else 1.0
         if len(weak := np.flatnonzero(ratios > WEAK * usual)):
-            props = np.zeros(layout.size)
-            props[weak] = held[weak] / usual
-            self.add_diagonal(props)
-            self._add_border(AffineMap.picking(layout.size, weak), -props[weak])
+            shifts = np.zeros(layout.size)
+            shifts[weak] = held[weak] / usual
+            self.add_diagonal(shifts)
+            self._add_border(AffineMap.picking(layout.size, weak), -shifts[weak])
         return len(weak)
 
     def _eliminate_locals(self) -> Array:
-        """H_ss - H_sl H_ll^-1 H_ls."""
+        """The Schur complement H_ss - H_sl H_ll^-1 H_ls on the shared variables."""
         if self.sparse is None and _are_distinct([local for _, local, _ in self.coupled]):
             # One variable to a row: eliminating it only changes that row's weight, with no cancellation.
             others = self.diagonal.copy()
@@ -180,7 +195,7 @@ class KKTSystem:
         ).solve
 
     def _to_shared(self, local_values: Array) -> Array:
-        """H_sl @ values, for a vector or the columns of a matrix."""
+        """The product H_sl @ values, for a vector or the columns of a matrix."""
         if local_values.ndim == 2 and self.coupled:
             return np.column_stack([self._to_shared(column) for column in local_values.T])
         parts = (shared.adjoint(w * (local.matrix @ local_values)) for shared, local, w in self.coupled)
@@ -194,16 +209,16 @@ class KKTSystem:
         return sum(parts, np.zeros((len(self.diagonal), *shared_values.shape[1:])))
 
     def _solve_inner(self, right: Array) -> Array:
-        """The solve without the border."""
+        """Solve the system without its border."""
         if not self.unformed:
             return self._solve_factored(right)
         if right.ndim == 2:
             return np.column_stack([self._solve_inner(column) for column in right.T])
 
-        def stiffened(dx: Array) -> Array:
-            return self._apply_inner(dx) + (self.stiffness * (self.rows @ dx)) @ self.rows
+        def product(dx: Array) -> Array:
+            return self._apply_inner(dx) + (self.augmentation * (self.rows @ dx)) @ self.rows
 
-        matrix, inverse = (LinearOperator((len(right),) * 2, f, dtype=float) for f in (stiffened, self._solve_factored))
+        matrix, inverse = (LinearOperator((len(right),) * 2, f, dtype=float) for f in (product, self._solve_factored))
         return cg(matrix, right, M=inverse, rtol=1e-12, atol=0.0 if self.border else self.accuracy, maxiter=2000)[0]
 
     def _solve_factored(self, right: Array) -> Array:
@@ -219,7 +234,7 @@ class KKTSystem:
         return solution
 
     def _apply_inner(self, dx: Array) -> Array:
-        """H dx without the border, from the block factorisation."""
+        """The product H dx without the border, from the block factorisation."""
         layout, product = self.layout, np.empty(len(dx))
         on_shared, on_local = dx[layout.shared], dx[layout.local]
         product[layout.shared] = self.reduced @ on_shared
@@ -232,20 +247,21 @@ class KKTSystem:
         return product
 
     def solve(self, right: Array, equality_right: Array) -> tuple[Array, Array]:
-        """dx and y."""
+        """The step dx and the multipliers y for the right-hand sides r and e."""
         if not self.border:
             return self._solve_inner(right), equality_right
-        signs, targets = np.concatenate(self.signs), np.pad(equality_right, (0, len(self.rows) - len(equality_right)))
-        dx, extra, top, bottom = np.zeros(len(right)), np.zeros(len(self.rows)), right, targets
-        for refinement in range(3):
+        signs = np.concatenate(self.signs)
+        targets = np.pad(equality_right, (0, len(self.rows) - len(equality_right)))
+        dx, extra = np.zeros(len(right)), np.zeros(len(self.rows))
+        top, bottom = right, targets
+        for refinement in range(BORDER_SOLVES):
             if refinement:
-                top, bottom = (
-                    right - self._apply_inner(dx) - extra @ self.rows,
-                    targets - self.rows @ dx + signs * extra,
-                )
-            free = self._solve_inner(top + (self.stiffness * bottom) @ self.rows)
-            more = self.balance * dgetrs(*self.schur, self.balance * (self.rows @ free - bottom))[0]
-            dx, extra = dx + free - self.solved_rows @ more, extra + more
+                top = right - self._apply_inner(dx) - extra @ self.rows
+                bottom = targets - self.rows @ dx + signs * extra
+            free = self._solve_inner(top + (self.augmentation * bottom) @ self.rows)
+            more = self.scales * dgetrs(*self.schur, self.scales * (self.rows @ free - bottom))[0]
+            dx = dx + free - self.solved_rows @ more
+            extra += more
         return dx, -extra[: self.equality_count]
 
 

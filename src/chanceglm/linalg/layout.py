@@ -1,4 +1,4 @@
-"""Which variables the Newton system keeps in a dense matrix, and which it eliminates as sparse and local."""
+"""Which variables the KKT system keeps in a dense matrix, and which it eliminates as sparse and local."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from chanceglm.program.limits import require_memory
 
 ALL_DENSE = 100  # variables up to which elimination does not pay
 BUSY_COLUMN = 50  # a variable in more rows than this is shared, not local
-MOST_BUSY = 8000
-MOST_FILLED = 1000
+MOST_BUSY = 8000  # such variables, beyond which their dense matrix would be too large
+MOST_FILLED = 1000  # sparse columns of a design that are held dense because their factor would fill in
 MOST_FACTORED = 1500  # sparse columns of a loss up to which its Gram matrix is formed
 LONG_ROW = 60  # a row on more local variables than this would fill their block
-MOST_LONG = 400
+MOST_LONG = 400  # long rows in the border, each of which costs a solve
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +39,11 @@ class Layout:
         designs = [loss.predictors[0] for loss in program.losses if iterate and len(loss.predictors) == 1]
         self.unformed = {id(rows): rows.squared() for rows in designs if _would_fill(rows)}
         is_local = self._choose(program) if eliminate and self.size > ALL_DENSE else np.zeros(self.size, dtype=bool)
-        self.is_local, self.local, self.shared = is_local, np.flatnonzero(is_local), np.flatnonzero(~is_local)
+        self.is_local = is_local
+        self.local, self.shared = np.flatnonzero(is_local), np.flatnonzero(~is_local)
         require_memory(32 * len(self.shared) ** 2, f"the dense Newton matrix of {len(self.shared)} variables")
         self.position = np.cumsum(~is_local) - 1
+        #: Whether the local variables interact, so that eliminating them is costly and may lose digits.
         self.is_delicate = bool(len(self.local)) and any(map(self.is_long, program.maps()))
         # The program's sparse parts never change, so they are split once.
         self._splits = {
@@ -52,11 +54,12 @@ class Layout:
 
     @property
     def step_seconds(self) -> float:
-        """About how long one Newton matrix takes to factor, with the elimination of local variables that interact."""
+        """About how long one KKT matrix takes to factor, with the elimination of local variables that interact."""
         rows = len(self.shared) / 3 + (len(self.local) if self.is_delicate else 0)
         return rows * len(self.shared) ** 2 / OPERATIONS_PER_SECOND
 
     def _choose(self, program: Program) -> Array:
+        """The mask of the local variables."""
         shared, counts = np.zeros(self.size, dtype=bool), np.zeros(self.size, dtype=np.intp)
         supported = ~program.unpenalised()
         always_dense = [p for loss in program.losses if len(loss.predictors) > 1 for p in loss.predictors]

@@ -10,7 +10,7 @@ from chanceglm.program import Array, Loss, Program
 
 
 def working_response(loss: Loss) -> tuple[Array, Array]:
-    """Weights h and pulls p such that the least-squares step solves A' diag(h) A x = A'p."""
+    """Weights h and weighted responses p such that the least-squares step solves A' diag(h) A x = A'p."""
     guess = loss.function.start(loss.y)
     first, second = loss.derivatives(guess)
     return second, second * (guess - loss.predictors[0].offset) - first
@@ -23,9 +23,9 @@ def weighted_least_squares(program: Program, layout: Layout) -> Array:
         system, right = KKTSystem(layout, ()), np.zeros(program.size)
         system.add_diagonal(program.ridge + 1e-6 * program.objective_unit / max(loss.rows for loss in losses))
         for loss in losses:
-            weights, pulls = working_response(loss)
+            weights, responses = working_response(loss)
             system.add(loss.predictors[0], weights)
-            right += loss.predictors[0].adjoint(pulls)
+            right += loss.predictors[0].adjoint(responses)
         for cone in program.cones:
             if len(cone.bound.columns) <= 1 and (costs := cone.bound.linear(program.linear)).min() > 0:
                 system.add(*cone.spread.gram_rows(costs))  # a norm that costs holds the start back, as a ridge does

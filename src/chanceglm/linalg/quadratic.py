@@ -1,4 +1,7 @@
-"""Small dense quadratic programs, by least-distance programming."""
+"""Small dense quadratic programs, by least-distance programming.
+
+See chapter 23 of Lawson and Hanson, Solving Least Squares Problems (1974).
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,8 @@ from scipy.linalg.lapack import dposv, dpotrf, dtrtrs
 from chanceglm.errors import SolveError
 from chanceglm.linalg.nnls import nonnegative_least_squares
 from chanceglm.program import Array
+
+CONFLICT = 1e-6  # a smaller residual means a step a million times longer than any one row asks for
 
 
 def cholesky(matrix: Array, damping: float = 1e-13) -> Array | None:
@@ -51,12 +56,12 @@ def solve_quadratic(factor: Array, gradient: Array, rows: Array, slacks: Array) 
     With y = R d + R^-T g this is: minimise |y| subject to G y >= h, for G = rows R^-1. Its multipliers are
     u / (1 - h'u), where u >= 0 brings [G'; h'] u nearest to (0, 1). None means that the rows conflict.
     """
-    pull = dtrtrs(factor, gradient, trans=1)[0]
+    y = dtrtrs(factor, gradient, trans=1)[0]
     multipliers = np.zeros(len(slacks))
     if len(slacks):
-        system = np.empty((len(pull) + 1, len(slacks)))
+        system = np.empty((len(y) + 1, len(slacks)))
         normals = system[:-1] = dtrtrs(factor, rows.T, trans=1)[0]
-        system[-1] = pull @ normals - slacks
+        system[-1] = y @ normals - slacks
         lengths = np.sqrt(np.einsum("ij,ij->j", normals, normals))
         lengths[lengths == 0] = 1.0
         system /= lengths
@@ -69,8 +74,8 @@ def solve_quadratic(factor: Array, gradient: Array, rows: Array, slacks: Array) 
                 weights, residual = nonnegative_least_squares(system, target)
             except SolveError:
                 return None
-            if residual < 1e-6:
+            if residual < CONFLICT:
                 return None
             multipliers = weights * (distance / (1 - system[-1] @ weights)) / lengths
-            pull = pull - normals @ multipliers
-    return -dtrtrs(factor, pull)[0], multipliers
+            y = y - normals @ multipliers
+    return -dtrtrs(factor, y)[0], multipliers

@@ -68,15 +68,8 @@ DENSE = Method(
     ruled_out_by=(Stop.NO_START,),
     variant=", without elimination",
 )
-FAR5 = replace(INTERIOR_POINT, run=partial(_interior, slack=1e5), variant=", 1e5")
-FAR10 = replace(
-    INTERIOR_POINT,
-    run=partial(_interior, slack=1e10),
-    variant=", 1e10",
-    applies=lambda task: task.interior_form.program.size <= MOST_DENSE,
-)
 
-WITHOUT_SHORTCUTS = (INTERIOR_POINT, DENSE, FAR5, FAR10)
+WITHOUT_SHORTCUTS = (INTERIOR_POINT, DENSE)
 ALL_METHODS = (WORKING_SET, CONTINUATION, SCREENING, SMOOTHING, CONES_AS_ROWS, *WITHOUT_SHORTCUTS)
 #: For the programs that screening poses. They start close to their optimum, where cones as rows always pay.
 FOR_NEAR_ROWS = (
