@@ -13,6 +13,7 @@ from chanceglm.backends.native.outcome import Outcome, Stop
 from chanceglm.backends.native.sequence import Method, Sequence
 from chanceglm.backends.native.task import Task
 from chanceglm.program import AffineMap, Program
+from chanceglm.program.limits import TooLargeError
 
 #: Minimise x over x >= 1.
 FLOOR = replace(Program.minimising(np.ones(1)), inequalities=(AffineMap.of(np.ones((1, 1)), -1.0),))
@@ -100,3 +101,17 @@ def test_a_path_keeps_its_state_to_itself_and_survives_another_shape():
 def test_a_limit_must_be_a_positive_integer(value):
     with pytest.raises(ValueError, match="interior_iterations must be a positive integer"):
         NativeBackend(interior_iterations=value)
+
+
+def test_out_of_time_the_run_goes_on_only_until_it_has_a_point():
+    table = ending("empty", Stop.TIME_LIMIT), ending("start", Stop.TIME_LIMIT, 2.0), ending("last", Stop.CONVERGED, 1.0)
+    outcome, _, ran = run(*table)
+    assert (outcome.stop, outcome.x[0], ran) == (Stop.TIME_LIMIT, 2.0, ["empty", "start"])
+
+
+def test_a_phase_one_that_is_too_large_leaves_the_question_open(monkeypatch):
+    def refuse(*_):
+        raise TooLargeError("no memory")
+
+    monkeypatch.setattr("chanceglm.linalg.layout.require_memory", refuse)
+    assert run(ending("first", Stop.UNMET), ending("last", Stop.CONVERGED, 1.0))[2] == ["first", "phase one", "last"]

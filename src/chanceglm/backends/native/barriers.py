@@ -72,9 +72,12 @@ class RowBarrier(Orthant):
         system.add(self.jacobian, self.weights)
 
     def aim(self, mu: Array | float, correction: float, share: float) -> Array:
-        """Aim at s z = mu, with `correction` of the last step's second-order term and `share` of the residual."""
+        """Aim at s z = mu, with `correction` of the last step's second-order term and `share` of the residual.
+
+        The predictor has neither a correction nor a mu.
+        """
         self.residual *= share
-        self.target = (mu - correction * self.ds * self.dz) / self.s if np.any(mu) else 0.0
+        self.target = (mu - correction * self.ds * self.dz) / self.s if correction else 0.0
         return self.jacobian.adjoint(self.target - self.weights * self.residual)
 
     def follow(self, dx: Array) -> float:
@@ -118,7 +121,7 @@ class L1Barrier(Orthant):
 
     def aim(self, mu: Array | float, correction: float, share: float) -> Array:
         """z (s + ds) + s dz = target gives dy = weights * (dx + shift)."""
-        self.target = mu - correction * self.ds * self.dz if np.any(mu) else np.zeros(self.s.shape)
+        self.target = mu - correction * self.ds * self.dz if correction else np.zeros(self.s.shape)
         self.shift = self.own + self.target[1] / self.z[1] - self.target[0] / self.z[0]
         return self._spread_out(-self.y - self.weights * self.shift)
 
@@ -180,7 +183,7 @@ class ConeBarrier:
         scaled = self.r * self.residual
         head, tail = -scaled * (2 * self.v0**2 - 1), self.v * (-2 * scaled * self.v0)[:, None]
         self.target: tuple[Array, Array] | tuple[float, float] = (0.0, 0.0)
-        if np.any(mu):
+        if correction:
             root = np.sqrt(self.r)
             l0, l1 = self._rotated(self.z, self.z1, -1.0, 1 / root)
             a0, a1 = self._rotated(self.ds, self.ds1, 1.0, root * correction)

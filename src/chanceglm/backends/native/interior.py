@@ -6,6 +6,7 @@ point method, 1992), with the losses kept smooth. `primal_dual.py` has the steps
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -95,7 +96,7 @@ class Monitor:
         self.best = Outcome(Stop.STALLED)
         self.best_error = self.best_gap = self.least_infeasibility = np.inf
         #: The last clear lows of the gap, the dual residual and the violation, and the iterations since any of them.
-        self.lows, self.idle = np.full(3, np.inf), 0.0
+        self.lows, self.idle = [np.inf] * 3, 0.0
 
     def measure(self, iterate: PrimalDual, residuals: Residuals) -> Errors:
         """The measure of convergence."""
@@ -123,7 +124,7 @@ class Monitor:
 
     def reason_to_stop(self, iterate: PrimalDual, residuals: Residuals, errors: Errors, iteration: int) -> Stop | None:
         deadline = self.goal.deadline
-        if not np.isfinite(errors.overall):
+        if not math.isfinite(errors.overall):
             return Stop.OVERFLOW
         if errors.meet_aim:
             return Stop.CONVERGED
@@ -137,10 +138,10 @@ class Monitor:
 
     def _has_stalled(self, errors: Errors, violation: float, length: float) -> bool:
         """A short step counts for less: a few rows among thousands can hold the steps back, and then let go."""
-        present = np.array([errors.gap, errors.dual, violation])
-        is_lower = present < PROGRESS * self.lows
-        self.lows = np.where(is_lower, present, self.lows)
-        self.idle = 0.0 if is_lower.any() else self.idle + (0.3 if 1e-3 < length < 0.1 else 1.0)
+        self.idle += 0.3 if 1e-3 < length < 0.1 else 1.0
+        for k, error in enumerate((errors.gap, errors.dual, violation)):
+            if error < PROGRESS * self.lows[k]:
+                self.lows[k], self.idle = error, 0.0
         is_nearly_done = self.best_error < 0.3 and self.best_gap < 100 * errors.aimed * AIM / self.goal.aim
         return self.idle >= (FINAL_PATIENCE if is_nearly_done else PATIENCE)
 

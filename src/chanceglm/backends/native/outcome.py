@@ -41,8 +41,8 @@ class Outcome:
 
     @property
     def is_final(self) -> bool:
-        """Whether there is no reason or no time to try anything else."""
-        return self.stop in (Stop.CONVERGED, Stop.TIME_LIMIT, Stop.INFEASIBLE)
+        """Whether nothing else is to be tried. Out of time with no point, the next method may still give its start."""
+        return self.stop in (Stop.CONVERGED, Stop.INFEASIBLE) or (self.stop is Stop.TIME_LIMIT and self.x is not None)
 
 
 class Breakdown(Exception):

@@ -75,11 +75,15 @@ class PrimalDual:
             constraint_gradient, products = barrier.measure(x)
             dual -= constraint_gradient
             complementarity += products
-        for rows, y in zip(self.program.equalities, self._equality_duals(), strict=True):
-            dual -= rows.adjoint(y)
-        misses = np.concatenate([x[:0], *(rows(x) for rows in self.program.equalities)])
-        cost = sum(own.z @ np.abs(own.residual) for own in self.constraints) + np.abs(self.y) @ np.abs(misses)
-        violation = max([np.abs(misses).max(initial=0.0), *(own.violation() for own in self.constraints)])
+        cost = sum(own.z @ np.abs(own.residual) for own in self.constraints)
+        violation = max([0.0, *(own.violation() for own in self.constraints)])
+        misses = x[:0]
+        if self.program.equalities:
+            for rows, y in zip(self.program.equalities, self._equality_duals(), strict=True):
+                dual -= rows.adjoint(y)
+            misses = np.concatenate([rows(x) for rows in self.program.equalities])
+            cost += np.abs(self.y) @ np.abs(misses)
+            violation = max(violation, np.abs(misses).max())
         return Residuals(dual, misses, complementarity, cost, violation)
 
     def factored_kkt(self, layout: Layout, accuracy: float) -> KKTSystem:

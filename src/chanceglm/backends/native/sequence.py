@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from chanceglm.attempts import Attempt
+from chanceglm.backends.native.interior_form import InteriorForm
 from chanceglm.backends.native.outcome import Outcome, Stop
 from chanceglm.backends.native.task import Task
 from chanceglm.program import Array, Duals, Program, phase_one
+from chanceglm.program.limits import TooLargeError
 
 SLIGHT_VIOLATION = 1e-9  # points that violate the constraints by less rank as equally feasible
 
@@ -86,8 +88,11 @@ class Sequence:
         runs: list[Outcome] = []
 
         def solver(relaxed: Program) -> tuple[Array | None, Duals | None]:
-            form = Task(relaxed, phase_one.TOL).interior_form
-            runs.append(form.solve(phase_one.TOL, task.deadline, task.settings.interior_iterations))
+            try:
+                form = InteriorForm(relaxed, None)
+                runs.append(form.solve(phase_one.TOL, task.deadline, task.settings.interior_iterations))
+            except TooLargeError:  # without the objective's penalties, fewer variables can be eliminated
+                runs.append(Outcome(Stop.OUTGROWN))
             return runs[-1].x, runs[-1].duals
 
         found = phase_one.least_relaxation(task.program, solver, self.best.x, is_thorough=is_thorough)
