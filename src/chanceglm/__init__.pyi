@@ -50,6 +50,7 @@ from .language.laws import Empirical as Empirical
 from .language.laws import Moments as Moments
 from .language.laws import Normal as Normal
 from .language.laws import StudentT as StudentT
+from .language.parameters import Parameter as Parameter
 from .language.probability import CVaR as CVaR
 from .language.probability import Mean as Mean
 from .language.probability import Prob as Prob

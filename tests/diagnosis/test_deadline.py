@@ -9,10 +9,11 @@ import pytest
 import scipy.sparse as sp
 
 import chanceglm as cg
+from chanceglm.diagnosis import Diagnosis
 from chanceglm.diagnosis.existence import counting, require_attained
+from chanceglm.diagnosis.existence.precedent import Precedent
 from chanceglm.program import deadline
 from chanceglm.program.deadline import Deadline
-from chanceglm.program.memo import Memo
 
 UNDECIDED = "undecided: the time limit passed"
 
@@ -26,8 +27,8 @@ def separated(route, monkeypatch):
     return cg.Problem(loss, [cg.norm(w[1:3]) <= w[0]] if route == "conic program" else [])
 
 
-def ask(problem, limit, memo=None):
-    return require_attained(problem.compiled, None, problem.objective, memo or Memo(), limit)
+def ask(problem, limit):
+    return require_attained(problem.compiled, None, problem.objective, limit)
 
 
 @pytest.mark.parametrize("route", ["row generation", "linear program", "conic program"])
@@ -50,10 +51,10 @@ def test_a_factorisation_that_cannot_end_in_time_is_not_begun(monkeypatch):
 
 
 def test_running_out_of_time_is_not_remembered(monkeypatch):
-    problem, memo = separated("row generation", monkeypatch), Memo()
-    assert UNDECIDED in ask(problem, Deadline(0), memo)
+    compiled, precedent = separated("row generation", monkeypatch).compiled, Precedent()
+    assert UNDECIDED in Diagnosis(compiled, Deadline(0), precedent).require_attained(None)
     with pytest.raises(cg.SeparationError):
-        ask(problem, Deadline(None), memo)
+        Diagnosis(compiled, Deadline(None), precedent).require_attained(None)
 
 
 @pytest.mark.parametrize("route", ["row generation", "conic program"])

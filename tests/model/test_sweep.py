@@ -1,4 +1,4 @@
-"""A sweep reuses work from one problem to the next. Whatever changes between them, it gives the cold answers."""
+"""A sweep starts each problem from the last ones. Whatever changes between them, it gives the cold answers."""
 
 import numpy as np
 import pytest
@@ -110,7 +110,7 @@ SPREADS = {
 
 
 @pytest.mark.parametrize("kind", SPREADS)
-def test_a_spread_is_shared_until_it_changes(kind):
+def test_a_spread_changed_in_place_is_read_again(kind):
     S, w = np.random.default_rng(2).uniform(0.5, 1.0, (100, 3)), cg.Variable(3)
     spread, rows = SPREADS[kind](S), []
 
@@ -123,18 +123,8 @@ def test_a_spread_is_shared_until_it_changes(kind):
     path = cg.sweep(with_std, [2.0, 2.0, 4.0, 2.0])
     assert_allclose([solution[w][0] for solution in path], 1 / (1.959963984540054 * np.array(path.values)), rtol=1e-6)
     assert_allclose([x.cov[41, 0, 0] for x in rows], [4, 4, 16, 4])
-    assert rows[0].mean is rows[3].mean
-    assert np.shares_memory(*(x.scales if kind == "std" else x.factors for x in rows[:2]))
     with pytest.raises(ValueError, match=f"{kind} must be finite, but is NaN at row 41"):
         cg.sweep(with_std, [2.0, np.nan])
-
-
-def test_the_levels_share_one_compiled_design():
-    first = {name: values[0] for name, values in SETTINGS.items()}
-    path = cg.sweep(lambda level: declared(first | {"level": level}), [0.9, 0.91])
-    one, other = (solution.problem.compile() for solution in path)
-    assert one.losses[0].predictors[0].dense is other.losses[0].predictors[0].dense
-    assert one.cones[0].spread.variances is other.cones[0].spread.variances
 
 
 @pytest.mark.parametrize(

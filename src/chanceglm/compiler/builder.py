@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from chanceglm.language.expressions import Expression, Shape, Values, Variable
 from chanceglm.language.noise import Deviation
 from chanceglm.program import Array, LossFunction
 from chanceglm.program.affine import ROUNDING
+
+if TYPE_CHECKING:
+    from chanceglm.compiler.rewrites.scenarios import Scenarios
+    from chanceglm.language.random_expressions import RandomExpression
 
 Guarantee: TypeAlias = Literal["exact", "conservative", "sample-based"]
 Evaluator: TypeAlias = Callable[[Values], Array]
@@ -89,6 +94,10 @@ class TailRows:
 @dataclass
 class Builder:
     substitution: Substitution = field(default_factory=Substitution)
+    #: The scenarios of the quantities on Empirical rows, which another level or bound does not change.
+    scenarios: WeakKeyDictionary[RandomExpression, Scenarios] = field(default_factory=WeakKeyDictionary)
+    #: The auxiliary variables of an earlier draft, which take the same roles again.
+    spare: list[Variable] = field(default_factory=list)
     auxiliaries: list[Variable] = field(default_factory=list)
     linear: list[Expression] = field(default_factory=list)
     #: (variable, entries, weights) of the separable penalties.
@@ -105,13 +114,22 @@ class Builder:
     tails: list[TailRows] = field(default_factory=list)
     nonconvex: list[tuple[Callable[..., Array], list[Expression], str]] = field(default_factory=list)
 
+    def extend(self, part: Builder) -> None:
+        """Add all that was written in another builder."""
+        for name, entries in vars(part).items():
+            if isinstance(entries, list) and entries:
+                getattr(self, name).extend(entries)
+
     def term_rows(self) -> list[Rows]:
         """The margins of the kinked losses, and then those of the losses of a margin."""
         return [*(kinks[1] for kinks in self.kinks), *(loss[3] for loss in self.margin_losses)]
 
     def auxiliary(self, shape: Shape, name: str = "auxiliary") -> Variable:
-        self.auxiliaries.append(Variable(shape, name=name))
-        return self.auxiliaries[-1]
+        earlier = self.spare.pop(0) if self.spare else None
+        if earlier is None or (earlier.shape, earlier.name) != (shape, name):
+            earlier = Variable(shape, name)
+        self.auxiliaries.append(earlier)
+        return earlier
 
     def nonnegative(self, slack: Expression, origin: Origin) -> None:
         finite = slack.constant < np.inf

@@ -1,32 +1,70 @@
-"""The compiler's steps in order: substitute, rewrite, lower, scale."""
+"""The compiler's steps in order: rewrite, lower, scale. At new values of the Parameters each step keeps what it can."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chanceglm.compiler.builder import Builder, Evaluator, Measures, Rewrite, Rows, weakest
-from chanceglm.compiler.compiled import Compiled, Declared
-from chanceglm.compiler.lifting import lift_slacks
+from chanceglm.compiler.compiled import Compiled
+from chanceglm.compiler.drafting import Draft
 from chanceglm.compiler.lowering import Lowering
 from chanceglm.compiler.merging import merged_kinks
-from chanceglm.compiler.origins import Origin
+from chanceglm.compiler.origins import Origins
 from chanceglm.compiler.presolve.columns import scale_columns
-from chanceglm.compiler.presolve.scaling import Scaling, scale_rows
-from chanceglm.compiler.rewrites.atoms import minimise_atom, rewrite_bounded
-from chanceglm.compiler.rewrites.chance import rewrite_chance
-from chanceglm.compiler.rewrites.levels import minimise_at_level
+from chanceglm.compiler.presolve.record import Presolved
+from chanceglm.compiler.presolve.scaling import RowScaling, Scaling
 from chanceglm.compiler.stakes import objective_stakes, stakes_of_costs
-from chanceglm.language.constraints import Bounded, Chance, Constraint, Linear
+from chanceglm.language.constraints import Constraint
 from chanceglm.language.convex import Convex
-from chanceglm.language.expressions import Values, Variable
-from chanceglm.language.losses import LossTerm
-from chanceglm.language.traversal import affine_parts
-from chanceglm.program.memo import FORGETFUL, Memo
+from chanceglm.language.expressions import Variable
+from chanceglm.program import Program, Stakes
 from chanceglm.wording import first_few
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """What each step made of a problem at some values of its Parameters."""
+
+    draft: Draft
+    lowering: Lowering
+    presolved: Presolved
+    compiled: Compiled
+
+
+class Compiler:
+    """Compiles one problem at any values of its Parameters.
+
+    It keeps the last compilation that it did in full. That one lends its matrices and its scaling for as long as the
+    program has the same form, and numbers of about the same size.
+    """
+
+    def __init__(self) -> None:
+        self._template: Template | None = None
+
+    def compile(
+        self, objective: Convex, constraints: Sequence[tuple[str, Constraint]], variables: Sequence[Variable]
+    ) -> Compiled:
+        template = self._template
+        draft = Draft(objective, constraints, variables, presolve=True, earlier=template.draft if template else None)
+        # Matrices that hold a variable's definition are of no use once another equality gives it.
+        if template is not None and template.draft.defining.keys() != draft.defining.keys():
+            template = None
+        lowering = Lowering(draft.builder, variables, draft.lifted, template.lowering if template else None)
+        lowered, origins = lowering.program()
+        if template is not None and lowering.follows and (found := template.presolved.repeated(lowered, origins)):
+            is_same_objective = objective is template.draft.objective
+            stakes = None if is_same_objective else objective_stakes(objective, lowering.map)
+            known = template.compiled
+            return _compiled(draft, known.ranges, *found, known.scaling, stakes or known.program.stakes, known.remarks)
+        ranges = _ranges(draft, lowering)
+        stakes = objective_stakes(objective, lowering.map)
+        program, scaling = scale_columns(lowered, origins, lowering.user_size)
+        compiled, rows = _with_unit_rows(draft, ranges, program, origins, scaling, stakes, lowering.user_size)
+        presolved = Presolved(lowered, scaling, rows, compiled.program, lowering.user_size)
+        self._template = Template(draft, lowering, presolved, compiled)
+        return compiled
 
 
 def compile_problem(
@@ -35,81 +73,70 @@ def compile_problem(
     variables: Sequence[Variable],
     *,
     presolve: bool = True,
-    memo: Memo = FORGETFUL,
 ) -> Compiled:
-    """Without `presolve`, the program's variables are the user's own in order, followed by the auxiliary ones."""
-    constant = objective.affine.constant.item()
-    affine = objective.affine.flat() - constant  # a large constant would leave the rest of the objective no digits
-    builder = Builder(linear=[affine])
-    substituted = set(_substitute(builder, [constraint for _, constraint in constraints])) if presolve else set()
-    declared: list[Declared] = []
+    """Compile a problem that has no Parameters, and keep nothing for another time.
 
-    def declare(
-        name: str, constraint: Constraint, *, is_substituted: bool = False, is_implied: bool = False
-    ) -> Declared:
-        first = declared[-1].slots.stop if declared else 1
-        slots = np.arange(first, first + _row_count(constraint))
-        origin = Origin(slots, np.ones(len(slots)), is_implied=is_implied)
-        rewrite = _rewrite(builder, constraint, origin, name, is_substituted)
-        return Declared(name, constraint, rewrite, slice(first, first + len(slots)), is_implied, is_substituted)
-
-    for k, (name, constraint) in enumerate(constraints):
-        declared.append(declare(name, constraint, is_substituted=k in substituted))
-    terms: list[tuple[float, Evaluator]] = []
-    for factor, atom in objective.atoms:
-        if not isinstance(atom, LossTerm) or atom.risks is None:
-            terms.append((factor, minimise_atom(builder, factor, atom)))
-            continue
-        value, implied_constraints = minimise_at_level(builder, factor, atom)
-        terms.append((factor, value))
-        for implied in implied_constraints:
-            entry = declare(str(implied.chance.name), implied.chance, is_implied=True)
-            guarantee = weakest([entry.rewrite.guarantee, "exact" if implied.is_exact else "conservative"])
-            declared.append(replace(entry, rewrite=replace(entry.rewrite, guarantee=guarantee), settle=implied.settle))
-
-    def evaluate(values: Values) -> float:
-        return affine.evaluate(values).item() + sum(factor * value(values).item() for factor, value in terms)
-
-    lifted = _lift(builder, variables if presolve else (), declared)
-    lowering = Lowering(builder, variables, lifted, memo)
+    Without `presolve`, the program's variables are the user's own in order, followed by the auxiliary ones.
+    """
+    draft = Draft(objective, constraints, variables, presolve=presolve)
+    lowering = Lowering(draft.builder, variables, draft.lifted)
     program, origins = lowering.program()
-    stakes = objective_stakes(objective, lowering.map) if presolve else None
-    sizes = {variable.key: variable.size for variable in (*variables, *builder.auxiliaries)}
-    ranges = {key: slice(start, start + sizes[key]) for key, start in lowering.starts.items()}
-    definitions, user_size = builder.substitution.definitions, lowering.user_size
+    ranges, user_size = _ranges(draft, lowering), lowering.user_size
+    if not presolve:
+        return _compiled(draft, ranges, program, origins, Scaling(np.ones(program.size)), None, ())
+    stakes = objective_stakes(objective, lowering.map)
     del lowering  # and with it the unscaled maps, once the program is replaced
-    scaling = Scaling(np.ones(program.size))
-    if presolve:
-        program, scaling = scale_columns(program, origins, user_size, memo)
-        stakes = stakes or stakes_of_costs(program, origins, user_size)
-        program, factors = scale_rows(program, memo)
-        program, origins = merged_kinks(program, origins.times([factor / scaling.size for factor in factors]))
-    notes = [f"{entry.name}: {entry.rewrite.method} ({entry.rewrite.guarantee})" for entry in declared]
-    dropped = _dropped_columns(scaling, variables, ranges)
-    program = replace(program, notes=(*notes, *dropped), stakes=stakes)
+    program, scaling = scale_columns(program, origins, user_size)
+    return _with_unit_rows(draft, ranges, program, origins, scaling, stakes, user_size)[0]
+
+
+def _ranges(draft: Draft, lowering: Lowering) -> dict[int, slice]:
+    sizes = {variable.key: variable.size for variable in (*draft.variables, *draft.builder.auxiliaries)}
+    return {key: slice(start, start + sizes[key]) for key, start in lowering.starts.items()}
+
+
+def _with_unit_rows(
+    draft: Draft,
+    ranges: dict[int, slice],
+    program: Program,
+    origins: Origins,
+    scaling: Scaling,
+    stakes: Stakes | None,
+    user_size: int,
+) -> tuple[Compiled, RowScaling]:
+    """The rest of presolve, for a program whose columns are scaled."""
+    stakes = stakes or stakes_of_costs(program, origins, user_size)
+    rows = RowScaling.of(program)
+    origins = origins.times([gain / scaling.size for gain in rows.gains])
+    program, origins = merged_kinks(rows.applied(program), origins)
+    remarks = _dropped_columns(scaling, draft.variables, ranges)
+    return _compiled(draft, ranges, program, origins, scaling, stakes, remarks), rows
+
+
+def _compiled(
+    draft: Draft,
+    ranges: dict[int, slice],
+    program: Program,
+    origins: Origins,
+    scaling: Scaling,
+    stakes: Stakes | None,
+    remarks: tuple[str, ...],
+) -> Compiled:
+    notes = [f"{entry.name}: {entry.rewrite.method} ({entry.rewrite.guarantee})" for entry in draft.declared]
     return Compiled(
-        program, constant, tuple(variables), tuple(declared), evaluate, ranges, definitions, lifted, scaling, origins,
-        dropped, objective,
-    )  # fmt: skip
-
-
-def _lift(builder: Builder, variables: Sequence[Variable], declared: list[Declared]) -> dict[int, int]:
-    """Lift the slacks, and tell their constraints how to recover them. Gives their sizes by their keys."""
-    firsts = [entry.slots.start for entry in declared]
-
-    def owner(rows: Rows) -> Constraint | None:
-        slots = rows.origin.slots
-        if not (slots.all() and rows.origin.gain.all()):
-            return None
-        entry = declared[bisect_right(firsts, slots[0]) - 1]
-        return entry.constraint if np.array_equal(slots, np.arange(entry.slots.start, entry.slots.stop)) else None
-
-    sizes = {}
-    for lifted in lift_slacks(builder, variables, owner):
-        k = firsts.index(lifted.slot)
-        declared[k] = replace(declared[k], settle=declared[k].settle or lifted.settle)
-        sizes[lifted.variable.key] = lifted.variable.size
-    return sizes
+        program=replace(program, notes=(*notes, *remarks), stakes=stakes),
+        constant=draft.constant,
+        variables=draft.variables,
+        declared=tuple(draft.declared),
+        objective=draft.evaluator(),
+        ranges=ranges,
+        definitions=draft.builder.substitution.definitions,
+        lifted=draft.lifted,
+        scaling=scaling,
+        term_origins=origins,
+        remarks=remarks,
+        declared_objective=draft.objective,
+    )
 
 
 def _dropped_columns(scaling: Scaling, variables: Sequence[Variable], ranges: dict[int, slice]) -> tuple[str, ...]:
@@ -128,46 +155,3 @@ def _dropped_columns(scaling: Scaling, variables: Sequence[Variable], ranges: di
         return ()
     listed = first_few([names[column] for column in dropped], 10)
     return (f"Other columns reproduce those of {listed}, so the fit does not determine them; they are set to 0.",)
-
-
-def _substitute(builder: Builder, constraints: list[Constraint]) -> Iterator[int]:
-    """Define what variables the equalities can; yields the positions of the equalities so used."""
-    equalities = [(k, c) for k, c in enumerate(constraints) if isinstance(c, Linear) and c.is_equality]
-    bands = [
-        constraint
-        for constraint in (constraints if equalities else ())
-        if isinstance(constraint, Chance)
-        and any((event.upper.constant - event.lower.constant < np.inf).any() for event in constraint.events)
-    ]
-    # An equality may be what centres a band, and a centred band is one exact cone.
-    wanted = {variable.key for band in bands for part in affine_parts(band) for variable, _ in part.terms}
-    for k, equality in equalities:
-        if builder.substitution.define(equality.slack, wanted):
-            yield k
-
-
-def _row_count(constraint: Constraint) -> int:
-    if isinstance(constraint, Chance):
-        return sum(event.size for event in constraint.events)
-    return affine_parts(constraint)[0].size
-
-
-def _rewrite(builder: Builder, constraint: Constraint, origin: Origin, name: str, is_substituted: bool) -> Rewrite:
-    if isinstance(constraint, Chance):
-        return rewrite_chance(builder, constraint, origin, name)
-    if isinstance(constraint, Bounded):
-        return rewrite_bounded(builder, constraint.function, origin)
-    assert isinstance(constraint, Linear)
-    slack, is_equality = constraint.slack, constraint.is_equality
-
-    def measure(values: Values) -> Measures:
-        slacks = slack.evaluate(values)
-        sizes = np.where(slacks < np.inf, slack.term_sizes(values), 0.0)
-        return Measures.of_plain_rows(-np.abs(slacks) if is_equality else slacks, sizes)
-
-    if not is_equality:
-        builder.nonnegative(slack, origin)
-        return Rewrite("exact", "linear", measure)
-    if not is_substituted:
-        builder.equalities.append(Rows(slack, origin))
-    return Rewrite("exact", "equality, substituted" if is_substituted else "equality", measure)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from chanceglm.compiler.builder import Builder, Rows
 from chanceglm.compiler.merging import FEW_ROWS, merged_cones, merged_rows
 from chanceglm.compiler.origins import Origins
+from chanceglm.compiler.sameness import same_terms
 from chanceglm.language.blocks import Block, Pick, Product
 from chanceglm.language.expressions import Expression, Variable
 from chanceglm.language.noise import Deviation
@@ -31,18 +32,25 @@ from chanceglm.program import (
     Tail,
 )
 from chanceglm.program.affine import NO_COLUMNS
-from chanceglm.program.memo import FORGETFUL, Memo
 
 SMALL_BLOCK = 1 << 16  # entries up to which a block is cheaper dense than sparse
 
 
 class Lowering:
-    """Gives each variable its range of x: the user's first, then the auxiliary ones. The `lifted` have none."""
+    """Gives each variable its range of x: the user's first, then the auxiliary ones. The `lifted` have none.
+
+    An `earlier` lowering of the same problem lends its matrices to the expressions that differ from its own only in
+    their constants.
+    """
 
     def __init__(
-        self, builder: Builder, variables: Sequence[Variable], lifted: Container[int] = (), memo: Memo = FORGETFUL
+        self,
+        builder: Builder,
+        variables: Sequence[Variable],
+        lifted: Container[int] = (),
+        earlier: Lowering | None = None,
     ) -> None:
-        self.builder, self.memo, self.starts, self.size = builder, memo, {}, 0
+        self.builder, self.starts, self.size = builder, {}, 0
         for variable in (*variables, *builder.auxiliaries):
             if variable.key not in builder.substitution.definitions and variable.key not in lifted:
                 self.starts[variable.key] = self.size
@@ -50,8 +58,14 @@ class Lowering:
         self.user_size = sum(variable.size for variable in variables if variable.key in self.starts)
         self.size = max(self.size, 1)  # equalities may have defined every variable
         self._maps: dict[int, tuple[Expression, AffineMap]] = {}
-        self._spreads = 0
-        self._dense_keys = self._find_dense_keys()
+        self._lent: Iterator[tuple[Expression, AffineMap]] = iter(())
+        #: Whether x has the same layout as in the earlier lowering.
+        self.follows = earlier is not None and (earlier.starts, earlier.size) == (self.starts, self.size)
+        if earlier is not None and self.follows:
+            self._lent = iter(list(earlier._maps.values()))
+            self._dense_keys: set[int] = earlier._dense_keys
+        else:
+            self._dense_keys = self._find_dense_keys()
 
     def _find_dense_keys(self) -> set[int]:
         """The coefficients: variables that meet dense data anyway, so that picking them needs no sparse matrix."""
@@ -77,18 +91,14 @@ class Lowering:
 
     def map(self, expression: Expression) -> AffineMap:
         if id(expression) not in self._maps:
-            plain = self.builder.substitution.applied(expression)
-            rows = self.memo.recall(("map", len(self._maps)), lambda: self._blocks(plain), lambda: self._lowered(plain))
-            self._maps[id(expression)] = expression, rows.with_offset(plain.constant)
+            substitution = self.builder.substitution
+            lent = next(self._lent, None)
+            if lent is not None and same_terms(expression, lent[0]):
+                rows = lent[1].with_offset(substitution.constant(expression))
+            else:
+                rows = self._lowered(substitution.applied(expression))
+            self._maps[id(expression)] = expression, rows
         return self._maps[id(expression)][1]
-
-    def _blocks(self, expression: Expression) -> list[Any]:
-        """All that the matrix of its map depends on."""
-        blocks: list[Any] = [self.size, expression.size]
-        for variable, block in expression.terms:
-            blocks += self.starts[variable.key], variable.size, variable.key in self._dense_keys
-            blocks += block.index, block.scale, None if isinstance(block, Pick) else block.matrix
-        return blocks
 
     def _lowered(self, expression: Expression) -> AffineMap:
         rows, dense_blocks, sparse = expression.size, [], None
@@ -133,13 +143,10 @@ class Lowering:
         )
 
     def _spread(self, deviation: Deviation) -> Spread:
-        self._spreads = batch = self._spreads + 1
         inner, multipliers, stds = self.map(deviation.inner), deviation.multipliers, deviation.scales
         if stds is not None:
             variances = deviation.variances
-            if variances is None:
-                variances = self.memo.recall(("variances", batch), lambda: stds, lambda: np.square(stds))
-            return DiagonalSpread(stds, variances, multipliers, inner)
+            return DiagonalSpread(stds, np.square(stds) if variances is None else variances, multipliers, inner)
         if deviation.factors is not None:
             return DenseSpread(deviation.factors, multipliers, inner, deviation.variances)
         return StackedSpread(inner.rows // len(multipliers), inner).scaled(multipliers)
@@ -161,7 +168,7 @@ class Lowering:
         builder = self.builder
         linear, constant = np.zeros(self.size), 0.0
         for expression in builder.linear:
-            constant += float(builder.substitution.applied(expression).constant[0])
+            constant += float(builder.substitution.constant(expression)[0])
             if expression.terms:
                 linear += self.map(expression).adjoint(np.ones(1))
         inequalities = merged_rows([(self.map(rows.bound), rows.origin) for rows in builder.inequalities])

@@ -50,6 +50,14 @@ class Substitution:
                 total += definition.gathered(compact.index[:, 0]).mixed(compact.matrix, (expression.size,))
         return total
 
+    def constant(self, expression: Expression) -> np.ndarray:
+        """The constant of `applied(expression)`, without the cost of its matrices."""
+        total = expression.constant
+        for variable, block in expression.terms if self.definitions else ():
+            if variable.key in self.definitions:
+                total = total + block.apply(self.definitions[variable.key].constant)
+        return total
+
     def vanishes(self, expression: Expression, scale: np.ndarray) -> bool:
         """Whether the expression is zero whatever the variables are. Its constant is measured against `scale`."""
         expression = self.applied(expression)

@@ -6,19 +6,23 @@ from functools import cached_property
 
 from chanceglm.compiler import Compiled
 from chanceglm.diagnosis.existence import require_attained
+from chanceglm.diagnosis.existence.precedent import Precedent
 from chanceglm.diagnosis.infeasibility import require_feasible
 from chanceglm.diagnosis.unboundedness import open_costs, require_bounded
 from chanceglm.program import Array
 from chanceglm.program.deadline import Deadline
 from chanceglm.program.limits import TooLargeError
-from chanceglm.program.memo import Memo
 
 
 class Diagnosis:
-    """Each test raises its own SolveError if it finds that there is no optimum."""
+    """Each test raises its own SolveError if it finds that there is no optimum.
 
-    def __init__(self, compiled: Compiled, deadline: Deadline, memo: Memo) -> None:
-        self.compiled, self.deadline, self.memo = compiled, deadline, memo
+    The `precedent` carries the verdict of the test of existence from one problem of a path to the next.
+    """
+
+    def __init__(self, compiled: Compiled, deadline: Deadline, precedent: Precedent | None = None) -> None:
+        self.compiled, self.deadline = compiled, deadline
+        self._precedent = precedent or Precedent()
         self._is_feasible: bool | None = None
 
     def require_feasible(self) -> bool:
@@ -43,9 +47,12 @@ class Diagnosis:
 
     def require_attained(self, x: Array | None) -> str | None:
         """Raise SeparationError if the infimum is not attained. Returns None if it is, or why that is open."""
-        if not self.compiled.expanded.losses:
+        if not self.compiled.expanded.losses or self._precedent.covers(self.compiled):
             return None
-        return require_attained(self.compiled, x, self.compiled.declared_objective, self.memo, self.deadline)
+        doubt = require_attained(self.compiled, x, self.compiled.declared_objective, self.deadline)
+        if doubt is None:
+            self._precedent.attained = self.compiled
+        return doubt
 
     @cached_property
     def _floor_doubt(self) -> str | None:

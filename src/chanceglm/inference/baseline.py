@@ -35,7 +35,7 @@ def predictor_at(term: LossTerm, values: Values) -> Array:
 
 
 def equalities(problem: Problem) -> list[Linear]:
-    return [given for given in problem.constraints if isinstance(given, Linear) and given.is_equality]
+    return [given for given in problem.numeric_constraints if isinstance(given, Linear) and given.is_equality]
 
 
 def solve_quietly(problem: Problem, deadline: Deadline = NEVER) -> Solution:
@@ -60,7 +60,7 @@ class Baseline:
     def of(cls, solution: Solution, deadline: Deadline = NEVER) -> Baseline:
         if not solution.reports:
             return cls(solution)
-        given = solution.problem.objective
+        given = solution.problem.numeric_objective
         atoms = (
             (factor, replace(atom, argument=mean_predictor(atom), risks=None) if isinstance(atom, LossTerm) else atom)
             for factor, atom in given.atoms
@@ -86,7 +86,7 @@ def collapse_note(solution: Solution, baseline: Baseline | None = None, deadline
 
     The unconstrained fit is solved only once the predictor looks flat.
     """
-    for _, term in loss_terms(solution.problem.objective):
+    for _, term in loss_terms(solution.problem.numeric_objective):
         spread, natural = _spread(term, solution.values), float(np.std(term.family.start(term.y)))
         if spread > FLAT * natural:
             continue
@@ -99,8 +99,8 @@ def collapse_note(solution: Solution, baseline: Baseline | None = None, deadline
         if spread < FLAT * free and free > 1e-8 * natural:
             binding = ", ".join(dict.fromkeys(report.name for report in solution.reports if report.active.any()))
             return f"The constraints have collapsed the model {outcome}. Relax one that binds: {binding}."
-        if spread <= 1e-8 * natural and len(loss_terms(solution.problem.objective)) < len(
-            solution.problem.objective.atoms
+        if spread <= 1e-8 * natural and len(loss_terms(solution.problem.numeric_objective)) < len(
+            solution.problem.numeric_objective.atoms
         ):
             return f"The penalty has collapsed the model {outcome}."
     return None

@@ -41,10 +41,12 @@ def _refit_each(problem: Problem, generators: list[Any], frequency_weights: bool
     for rng in generators:
         atoms = tuple(
             (factor, _reweighted(atom, rng, frequency_weights) if isinstance(atom, LossTerm) else atom)
-            for factor, atom in problem.objective.atoms
+            for factor, atom in problem.numeric_objective.atoms
         )
         try:
-            values = solve_quietly(Problem(Convex(atoms, problem.objective.affine), problem.constraints)).values
+            values = solve_quietly(
+                Problem(Convex(atoms, problem.numeric_objective.affine), problem.numeric_constraints)
+            ).values
             outcomes.append(np.concatenate([values[variable.key] for variable in problem.variables]))
         except SolveError as error:
             outcomes.append(error)

@@ -54,7 +54,7 @@ def standard_errors(
         raise ValueError(f"samples must be a whole number of at least 2, not {samples!r}")
     if dispersion is not None and ((given := numbers(dispersion, "dispersion")).ndim or given <= 0):
         raise ValueError(f"dispersion must be one positive number, not {dispersion!r}")
-    if not loss_terms(solution.problem.objective):
+    if not loss_terms(solution.problem.numeric_objective):
         raise ValueError("standard errors need rows of data: the objective holds no family.loss(...)")
     why = ""
     if method != "bootstrap":
@@ -95,7 +95,7 @@ def _wald(
 
 
 def _require_plain_fit(solution: Solution, baseline: Baseline | None) -> None:
-    objective, ties = solution.problem.objective, equalities(solution.problem)
+    objective, ties = solution.problem.numeric_objective, equalities(solution.problem)
     if objective.affine.terms or not all(isinstance(atom, LossTerm) for _, atom in objective.atoms):
         raise NoWaldErrors("the objective has a penalty")
     if any(term.risks is not None for _, term in loss_terms(objective)):

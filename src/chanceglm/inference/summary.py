@@ -84,7 +84,7 @@ def summarise(solution: Solution, *, by: Any = None, standard_errors: bool | Non
     Wald standard errors are given where they apply. With `standard_errors=True` a bootstrap runs where they do not, and
     with False there are none. `options` are those of `Solution.standard_errors`.
     """
-    terms = [term for _, term in loss_terms(solution.problem.objective)]
+    terms = [term for _, term in loss_terms(solution.problem.numeric_objective)]
     coefficients, notes = solution.coefficients.to_frame(), []
     baseline = Baseline.of(solution) if terms else Baseline(None)
     if standard_errors or (standard_errors is None and terms):

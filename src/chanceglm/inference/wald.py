@@ -28,7 +28,7 @@ def wald_errors(
 
     A coefficient that the data do not determine gets NaN.
     """
-    terms, ties = loss_terms(solution.problem.objective), equalities(solution.problem)
+    terms, ties = loss_terms(solution.problem.numeric_objective), equalities(solution.problem)
     variables = variables_in([*(mean_predictor(term) for _, term in terms), *ties])
     lowering, losses = Lowering(Builder(), variables), []
     for _, term in terms:

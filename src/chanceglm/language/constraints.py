@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from chanceglm.language.convex import Convex
     from chanceglm.language.events import Event
     from chanceglm.language.expressions import Expression
+    from chanceglm.language.parameters import Level
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,12 @@ class Linear(Constraint):
     def ordering(cls, lower: Any, upper: Any) -> Linear:
         low, high = (expressions.affine(side, "the bound", infinite=True) for side in (lower, upper))
         slack = high - low
-        require(slack.constant > -np.inf, "the room under the bound", "finite or +inf", slack.constant)
+        require_room(slack.constant)
         return cls(slack)
+
+
+def require_room(room: Array) -> None:
+    require(room > -np.inf, "the room under the bound", "finite or +inf", room)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +63,12 @@ class Bounded(Constraint):
 class Chance(Constraint):
     """Each row of an event fails with probability at most `risks`; for several events, one array each.
 
-    A joint constraint keeps the risk of the whole in `joint_risk`, and the rows' shares of it in `risks`.
+    A joint constraint keeps the risk of the whole in `joint_risk`, and the rows' shares of it in `risks`. A
+    `level` that is written in Parameters is kept too, and the risks are then those at their defaults.
     """
 
     events: tuple[Event, ...]
     risks: tuple[Array, ...]
     method: str | None = None
     joint_risk: float | None = None
+    level: Level | None = None

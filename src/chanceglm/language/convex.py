@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import numpy as np
 
 from chanceglm.language import constraints, expressions
-from chanceglm.language.inputs import numbers, row_weights
+from chanceglm.language.inputs import numbers, require, row_weights
 from chanceglm.language.operand import Operand
 from chanceglm.program import Array
 
@@ -80,11 +80,11 @@ class Norm(Atom):
 
 
 class Convex(Operand):
-    """affine + the sum of factor * atom, with positive factors."""
+    """affine + the sum of factor * atom, with positive factors. Until it is bound, a factor may hold Parameters."""
 
     rank = 3
 
-    def __init__(self, atoms: tuple[tuple[float, Atom], ...], affine: Expression) -> None:
+    def __init__(self, atoms: tuple[tuple[Any, Atom], ...], affine: Expression) -> None:
         self.atoms, self.affine = atoms, affine
 
     @classmethod
@@ -106,18 +106,15 @@ class Convex(Operand):
         return Convex(self.atoms, self.affine + expressions.affine(other, "a term added to a convex function"))
 
     def __mul__(self, other: Any) -> Convex:
-        if isinstance(other, Operand):
-            raise TypeError("a loss or penalty can be multiplied only by a non-negative number")
-        factor = numbers(other, "the multiple of a loss or penalty")
-        if factor.size != 1:
-            raise ValueError("the multiple of a loss or penalty must be one number; per row, use weights=")
-        if factor.item() < 0:
-            raise ValueError(
-                f"the multiple of a loss, penalty or norm must be non-negative, but is {factor.item():g}: "
-                "its negative is not convex. A Problem is always minimised, so add the term instead"
-            )
-        atoms = tuple((own * factor.item(), atom) for own, atom in self.atoms if factor.item())
-        return Convex(atoms, self.affine.scaled(factor.item()))
+        if not isinstance(other, Operand):
+            factor = checked_multiple(numbers(other, "the multiple of a loss or penalty"))
+            atoms = tuple((own * factor, atom) for own, atom in self.atoms if factor)
+            return Convex(atoms, self.affine.scaled(factor))
+        if not isinstance(other, expressions.Expression) or other.has_variables:
+            raise TypeError("a loss or penalty can be multiplied only by a non-negative number or a cg.Parameter")
+        _require_one_multiple(other.size)
+        weight = other.reshape(())
+        return Convex(tuple((own * weight, atom) for own, atom in self.atoms), self.affine * weight)
 
     def __le__(self, other: Any) -> constraints.Constraint:
         if isinstance(other, Convex):
@@ -142,10 +139,34 @@ class Convex(Operand):
         return id(self)
 
     def __repr__(self) -> str:
-        parts = [f"{factor:g} * {atom!s}" if factor != 1 else str(atom) for factor, atom in self.atoms]
+        parts = [f"{_shown_factor(factor)}{atom!s}" for factor, atom in self.atoms]
         if self.affine.terms or self.affine.constant.any() or not parts:
             parts.append(f"affine({self.affine.names})" if self.affine.terms else "constant")
         return " + ".join(parts)
+
+
+def _shown_factor(factor: float | Expression) -> str:
+    if isinstance(factor, expressions.Expression):
+        return f"weight({factor.names}) * "
+    return "" if factor == 1 else f"{factor:g} * "
+
+
+def _require_one_multiple(size: int) -> None:
+    if size != 1:
+        raise ValueError("the multiple of a loss or penalty must be one number; per row, use weights=")
+
+
+def checked_multiple(given: Array) -> float:
+    """The weight of a loss or a penalty as one number."""
+    _require_one_multiple(given.size)
+    factor = given.item()
+    if factor < 0:
+        raise ValueError(
+            f"the multiple of a loss, penalty or norm must be non-negative, but is {factor:g}: "
+            "its negative is not convex. A Problem is always minimised, so add the term instead"
+        )
+    require(np.isfinite(given), "the multiple of a loss or penalty", "finite", given)
+    return factor
 
 
 def l1(expression: Any, weights: Any = None) -> Convex:

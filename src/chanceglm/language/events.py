@@ -42,8 +42,7 @@ class Event(Statement):
     @classmethod
     def of(cls, lower: Any, quantity: Any, upper: Any, *, strict: bool = False) -> Event:
         low, high = affine(lower, "the lower bound", infinite=True), affine(upper, "the upper bound", infinite=True)
-        require(low.constant < np.inf, "the lower bound", "below +inf", low.constant)
-        require(high.constant > -np.inf, "the upper bound", "above -inf", high.constant)
+        require_bounds(low, high)
         shape = common_shape(quantity.shape, low.shape, high.shape)
         return cls(quantity.broadcast(shape), low.broadcast(shape).flat(), high.broadcast(shape).flat(), strict)
 
@@ -76,6 +75,11 @@ class Event(Statement):
         if not self.outside and np.isinf(self.upper.constant).all():
             return Event(self.quantity, -infinite, self.lower, not self.strict)
         return replace(self, outside=not self.outside)
+
+
+def require_bounds(lower: Expression, upper: Expression) -> None:
+    require(lower.constant < np.inf, "the lower bound", "below +inf", lower.constant)
+    require(upper.constant > -np.inf, "the upper bound", "above -inf", upper.constant)
 
 
 @dataclass(frozen=True, eq=False)

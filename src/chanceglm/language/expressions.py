@@ -13,9 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from chanceglm.language.blocks import Block, Pick, Product, is_increasing
-from chanceglm.language.inputs import numbers
-from chanceglm.language.operand import Operand
-from chanceglm.language.reuse import lasting
+from chanceglm.language.inputs import matrix, numbers
+from chanceglm.language.operand import PARAMETER_USES, Operand
 from chanceglm.program import Array
 from chanceglm.program.limits import require_memory
 
@@ -24,6 +23,10 @@ Shape: TypeAlias = tuple[int, ...]
 Values: TypeAlias = Mapping[int, Array]
 
 NOT_AFFINE = "a product of variables is not affine; for w'w use cg.sum_squares(w)"
+NOT_A_FACTOR = (
+    "a Parameter cannot multiply a variable, a random expression or another Parameter. Divide through, so that it "
+    f"stands alone: for p * w <= 1 write w <= q, with a Parameter q for 1 / p. Otherwise, {PARAMETER_USES}"
+)
 
 
 class Expression(Operand):
@@ -43,6 +46,18 @@ class Expression(Operand):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def has_parameters(self) -> bool:
+        return any(symbol.is_parameter for symbol, _ in self.terms)
+
+    @property
+    def has_variables(self) -> bool:
+        return not all(symbol.is_parameter for symbol, _ in self.terms)
+
+    @property
+    def is_parametric(self) -> bool:
+        return self.has_parameters and not self.has_variables
 
     @property
     def names(self) -> str:
@@ -140,7 +155,7 @@ class Expression(Operand):
             return NotImplemented
         if isinstance(other, Expression):
             if self.terms and other.terms:
-                raise TypeError(NOT_AFFINE)
+                raise TypeError(NOT_AFFINE if self.has_variables and other.has_variables else NOT_A_FACTOR)
             return other * self if other.terms else self * other.constant.reshape(other.shape)
         if sp.isspmatrix(other):
             raise TypeError("* with a sparse matrix is ambiguous; write the matrix product with @")
@@ -151,7 +166,7 @@ class Expression(Operand):
         return self.broadcast(shape).scaled(np.broadcast_to(factors, shape).ravel())
 
     def __rmatmul__(self, other: Any) -> Expression:
-        return self.premultiplied(lasting(other, "the matrix X in X @ w"))
+        return self.premultiplied(matrix(other, "the matrix X in X @ w"))
 
     def premultiplied(self, left: Any) -> Expression:
         """left @ self, for a checked array that nobody will change."""
@@ -170,11 +185,11 @@ class Expression(Operand):
             return NotImplemented
         if isinstance(other, Expression):
             if self.terms and other.terms:
-                raise TypeError(NOT_AFFINE)
+                raise TypeError(NOT_AFFINE if self.has_variables and other.has_variables else NOT_A_FACTOR)
             if other.terms:
                 return other.premultiplied(self.constant.reshape(self.shape))
             other = other.constant.reshape(other.shape)
-        right = lasting(other, "the matrix A in w @ A").T
+        right = matrix(other, "the matrix A in w @ A").T
         return self.T.premultiplied(right if isinstance(right, np.ndarray) else right.tocsr()).T
 
     def __abs__(self) -> Any:
@@ -206,6 +221,8 @@ class Variable(Expression):
 
     `labels` names the entries; for a matrix, its rows, or both axes as a pair (row labels, column labels).
     """
+
+    is_parameter = False
 
     def __init__(self, shape: int | Sequence[int] = (), name: str | None = None, *, labels: Any = None) -> None:
         try:

@@ -9,7 +9,8 @@ import numpy as np
 
 from chanceglm.language.convex import Atom, Convex
 from chanceglm.language.expressions import Expression, affine
-from chanceglm.language.inputs import numbers, per_row, probabilities, require, row_weights
+from chanceglm.language.inputs import numbers, per_row, require, row_weights
+from chanceglm.language.parameters import Level, declare_level
 from chanceglm.language.random_expressions import RandomExpression, RandomOperand
 from chanceglm.program import Array
 
@@ -26,6 +27,7 @@ class LossTerm(Atom):
     argument: Expression | RandomExpression
     weights: Array
     risks: Array | None = None
+    level: Level | None = None
 
     def __str__(self) -> str:
         level = "" if self.risks is None else " at a level"
@@ -54,5 +56,7 @@ def declare_loss(family: Any, y: Any, eta: Any, weights: Any, level: Any) -> Con
     counts = row_weights(weights, rows)
     if not counts.any():
         raise ValueError("weights are all zero")
-    risks = None if level is None else 1.0 - per_row(probabilities(level, "level"), rows, "level")
-    return Convex.of(LossTerm(family, targets, predictor, counts, risks))
+    if level is None:
+        return Convex.of(LossTerm(family, targets, predictor, counts))
+    risks, open_level = declare_level(level, "level")
+    return Convex.of(LossTerm(family, targets, predictor, counts, per_row(risks, rows, "level"), open_level))

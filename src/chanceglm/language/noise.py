@@ -90,7 +90,7 @@ class Projection:
 
     def times(self, factors: Expression) -> Noise:
         """Each entry times an affine factor; the weights must be constant."""
-        if self.source.width > 1:
+        if self.source.width > 1 or self.weights.terms:
             raise TypeError("multiply a random row by variables only once, as in x @ w")
         return Entries(self.source, self.rows, 0 * self.rows, factors * (self.scale * self.weights.constant))
 

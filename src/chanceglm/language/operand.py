@@ -10,6 +10,11 @@ import numpy as np
 from chanceglm.language.inputs import numbers, require
 from chanceglm.program import Array
 
+PARAMETER_USES = (
+    "a Parameter can stand for a level, a penalty weight or an added constant such as a bound; "
+    "to vary anything else, declare a problem for each value with cg.sweep(make_problem, values)"
+)
+
 
 class Operand:
     """Makes arrays and Series hand their operators over, and derives the reflected ones.
@@ -22,9 +27,16 @@ class Operand:
     #: Of two operands, the one of higher rank carries the operation out.
     rank = 0
 
+    @property
+    def is_parametric(self) -> bool:
+        """Whether it is written in Parameters and numbers alone."""
+        return False
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         # `sparse @ w` defers to us only after it has seen a 0-d object array; to anyone else that is a wrong answer.
         if not sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.sparse"):
+            if self.is_parametric:
+                raise TypeError(PARAMETER_USES)
             raise TypeError(
                 "this is a model expression, not an array. With a DataFrame or Series on the left of @, "
                 "write X.to_numpy() @ w; for numbers, solve the problem and read solution[w]"
@@ -62,13 +74,23 @@ class Operand:
 
     def __truediv__(self, other: Any) -> Any:
         if isinstance(other, Operand):
+            if other.is_parametric:
+                raise TypeError("a Parameter cannot be a divisor; declare a Parameter for its reciprocal instead")
             raise TypeError("dividing by an expression is not affine; multiply the other side by it instead")
         divisor = numbers(other, "the divisor")
         require(divisor != 0, "the divisor", "non-zero", divisor)
         return self * (1.0 / divisor)
 
+    def __rtruediv__(self, other: Any) -> Any:
+        return Operand.__truediv__(other, self)
+
     def __pow__(self, other: Any) -> NoReturn:
+        if self.is_parametric:
+            raise TypeError("a Parameter cannot be raised to a power; declare a Parameter for the power itself instead")
         raise TypeError("powers are not affine; for a sum of squares use cg.sum_squares(expression)")
+
+    def __float__(self) -> float:
+        raise TypeError(PARAMETER_USES if self.is_parametric else "a model expression is no number; read solution[w]")
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a model expression has no truth value")

@@ -11,8 +11,9 @@ from chanceglm.language.constraints import Chance
 from chanceglm.language.convex import Atom, Convex
 from chanceglm.language.events import Event, Joint, require_event
 from chanceglm.language.expressions import Expression, Shape, affine, fixed
-from chanceglm.language.inputs import per_row, probabilities
+from chanceglm.language.inputs import per_row
 from chanceglm.language.operand import Operand
+from chanceglm.language.parameters import Level, declare_level
 from chanceglm.language.random_expressions import RandomExpression, RandomOperand
 from chanceglm.program import Array
 
@@ -35,12 +36,13 @@ class Prob(Operand):
         self.event, self.method, self.name = event, method, name
 
     def __ge__(self, level: Any) -> Chance:
-        return self._with_risk(self.event, 1.0 - probabilities(level, "the level p of Prob(...) >= p"))
+        return self._with_risk(self.event, *declare_level(level, "the level p of Prob(...) >= p"))
 
     def __le__(self, risk: Any) -> Chance:
         if isinstance(self.event, Joint):
             raise ValueError("an upper bound on a joint probability is not convex; state the good events with >= p")
-        return self._with_risk(self.event.complement(), probabilities(risk, "the risk eps of Prob(...) <= eps"))
+        risks, level = declare_level(risk, "the risk eps of Prob(...) <= eps", is_risk=True)
+        return self._with_risk(self.event.complement(), risks, level)
 
     def __gt__(self, other: Any) -> NoReturn:
         raise TypeError("compare a probability with >= or <=")
@@ -52,7 +54,7 @@ class Prob(Operand):
 
     __mul__ = __add__
 
-    def _with_risk(self, event: Event | Joint, risk: Array) -> Chance:
+    def _with_risk(self, event: Event | Joint, risk: Array, level: Level | None) -> Chance:
         events = event.events if isinstance(event, Joint) else (event,)
         if any(member.outside for member in events):
             raise ValueError(
@@ -66,12 +68,13 @@ class Prob(Operand):
             if event.size == 1 and risk.ndim == 1 and len(risk) > 1:
                 rows = np.zeros(len(risk), dtype=np.intp)
                 event = event.take(rows)
-            return Chance((event,), (per_row(risk, event.size, "the level of Prob"),), self.method, name=self.name)
+            own = per_row(risk, event.size, "the level of Prob")
+            return Chance((event,), (own,), self.method, level=level, name=self.name)
         if risk.size != 1:
             raise ValueError(f"the level of a joint event must be one number, but has shape {risk.shape}")
         pairs = zip(events, event.shares, strict=True)
         risks = tuple(np.full(member.size, risk.item() * share / member.size) for member, share in pairs)
-        return Chance(events, risks, self.method, risk.item(), name=self.name)
+        return Chance(events, risks, self.method, risk.item(), level, name=self.name)
 
     def __repr__(self) -> str:
         return "Prob(...)"
@@ -93,6 +96,7 @@ class TailMean(Atom):
     label = "CVaR"
     argument: RandomExpression
     risks: Array
+    level: Level | None = None
 
     @property
     def shape(self) -> Shape:
@@ -106,7 +110,7 @@ def CVaR(expression: Any, level: Any) -> Convex:
     """The mean of each entry over its highest 1 - level. Bound it from above, or minimise it."""
     if not isinstance(expression, RandomExpression | RandomOperand):
         raise TypeError(f"CVaR takes a random expression such as x @ w + b, not {expression!r}")
-    random, levels = expression.random(), probabilities(level, "the level of CVaR")
-    random = random.broadcast(levels.shape) if random.size == 1 and levels.ndim == 1 else random
-    risks = 1.0 - per_row(levels, random.size, "the level of CVaR")
-    return Convex.of(TailMean(random, risks))
+    random = expression.random()
+    risks, open_level = declare_level(level, "the level of CVaR")
+    random = random.broadcast(risks.shape) if random.size == 1 and risks.ndim == 1 else random
+    return Convex.of(TailMean(random, per_row(risks, random.size, "the level of CVaR"), open_level))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from chanceglm.language.events import Comparable, Event, Magnitude
-from chanceglm.language.expressions import Expression, Shape, Values, affine, common_shape, fixed
+from chanceglm.language.expressions import NOT_A_FACTOR, Expression, Shape, Values, affine, common_shape, fixed
 from chanceglm.language.inputs import numbers
 from chanceglm.language.noise import Deviation, Entries, Noise, Projection, independent_deviations, merged
 from chanceglm.language.operand import Operand
@@ -85,6 +85,8 @@ class RandomExpression(Comparable):
 
     def __mul__(self, other: Any) -> Any:
         factors = affine(other, "the factor of a random expression")
+        if factors.is_parametric:
+            raise TypeError(NOT_A_FACTOR)
         shape = common_shape(self.shape, factors.shape)
         own = self.broadcast(shape)
         if factors.terms:

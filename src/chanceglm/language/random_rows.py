@@ -16,7 +16,6 @@ from chanceglm.language.inputs import floats, group_codes, matrix, numbers, requ
 from chanceglm.language.labels import Labels, in_order, labels_of, matched_spread
 from chanceglm.language.partitions import is_partitioned, partitioned_tally
 from chanceglm.language.random_expressions import RandomOperand, RandomView
-from chanceglm.language.reuse import derived, lasting
 from chanceglm.program import Array
 
 #: The risks at which a law's two tails are compared. None is round, since a discrete law's quantile jumps at those.
@@ -69,7 +68,7 @@ class RandomRows(RandomOperand):
             raise TypeError(f"{type(self).__name__} needs exactly one of cov=, std= and factor=")
         if hasattr(mean, "axes") or hasattr(given[0], "axes"):
             self.column_labels, cov, std, factor = matched_spread(mean, cov, std, factor)
-        centre = lasting(mean, "mean")
+        centre = matrix(mean, "mean")
         if centre.ndim > 2 or 0 in centre.shape:
             raise ValueError(f"mean must be a number, (d,) or (n, d) and not empty, but has shape {centre.shape}")
         self.key = uuid.uuid4().int
@@ -277,7 +276,7 @@ def _shared_if_equal(spread: Array) -> Array:
 
 def _scales(std: Any, shape: Shape) -> tuple[Shape, Array, Array | None]:
     scales = floats(std, "std", copy=None)
-    own, variances, is_valid = derived(scales, _from_stds)
+    own, variances, is_valid = _from_stds(scales)
     if not is_valid:
         require(numbers(std, "std") >= 0, "std", "non-negative", scales, std)
     shape = shape or scales.shape[-1:]
@@ -308,7 +307,7 @@ def _factors(cov: Any, factor: Any, shape: Shape) -> tuple[Shape, Array, Array |
         )
     if given.ndim == 3:
         shape = _with_rows(shape, len(stack), name)
-    return shape, *derived(given, _from_covariances if factor is None else _from_factors)
+    return shape, *(_from_covariances if factor is None else _from_factors)(given)
 
 
 def _stacked(given: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The affine expressions and the variables inside what was declared."""
+"""The affine expressions, the variables and the Parameters inside what was declared."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from chanceglm.language.constraints import Bounded, Chance, Linear
 from chanceglm.language.convex import Convex
 from chanceglm.language.expressions import Expression, Variable
+from chanceglm.language.parameters import Parameter
 from chanceglm.language.response import Response
 
 
@@ -31,4 +32,17 @@ def affine_parts(declared: Any) -> list[Expression]:
 def variables_in(declarations: Iterable[Any]) -> tuple[Variable, ...]:
     """Each variable once, in order of appearance."""
     parts = (part for declared in declarations for part in affine_parts(declared))
-    return tuple({variable.key: variable for part in parts for variable, _ in part.terms}.values())
+    return tuple({own.key: own for part in parts for own, _ in part.terms if not own.is_parameter}.values())
+
+
+def parameters_in(declared: Any) -> dict[int, Parameter]:
+    """The Parameters of a constraint or a convex function, by their keys."""
+    function = declared.function if isinstance(declared, Bounded) else declared
+    atoms = function.atoms if isinstance(function, Convex) else ()
+    levels = (getattr(owner, "level", None) for owner in (declared, *(atom for _, atom in atoms)))
+    parts = [
+        *affine_parts(declared),
+        *(weight for weight, _ in atoms if isinstance(weight, Expression)),
+        *(level.expression for level in levels if level is not None),
+    ]
+    return {own.key: own for part in parts for own, _ in part.terms if isinstance(own, Parameter)}

@@ -60,7 +60,8 @@ def audit(
     if solution.problem.key == problem.key:
         entries = [(r.name, r.constraint, r.guarantee) for r in solution.reports]
     else:
-        declared = [entry for entry in problem.compiled.declared if not entry.is_implied]
+        posed = problem.at({own: solution[own] for own in problem.parameters if own in solution})
+        declared = [entry for entry in posed.compiled.declared if not entry.is_implied]
         entries = [(d.name, d.constraint, d.rewrite.guarantee) for d in declared]
     observations, rng, table = Observations(data or {}), np.random.default_rng(seed), []
     for name, constraint, guarantee in entries:

@@ -5,30 +5,44 @@ from __future__ import annotations
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from chanceglm.backends.base import Backend
-from chanceglm.compiler import Compiled, compile_problem
+from chanceglm.compiler import Compiled, Compiler, compile_problem
+from chanceglm.language.binding import bound_constraint, bound_objective
 from chanceglm.language.constraints import Chance, Constraint, Linear
 from chanceglm.language.convex import Convex
 from chanceglm.language.events import Comparable, Statement
-from chanceglm.language.expressions import Variable, affine
+from chanceglm.language.expressions import Values, Variable, affine
+from chanceglm.language.parameters import Parameter, shown
 from chanceglm.language.probability import Prob
-from chanceglm.language.traversal import affine_parts, variables_in
+from chanceglm.language.traversal import affine_parts, parameters_in, variables_in
 from chanceglm.model import display
+from chanceglm.model.highest import highest
+from chanceglm.model.path import Path, Sweep
 from chanceglm.model.solution import Solution
-from chanceglm.model.solving import Options, solve_problem, start_values
+from chanceglm.model.solving import Options, start_values
 from chanceglm.program import Program
-from chanceglm.program.memo import FORGETFUL, Memo
+from chanceglm.wording import first_few
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 class Problem:
-    """Minimise `objective` subject to `constraints`. It is immutable and picklable; solving returns a new object."""
+    """Minimise `objective` subject to `constraints`. It is immutable and picklable; solving returns a new object.
+
+    Attributes
+    ----------
+    objective, constraints
+        As they were declared.
+    variables, parameters : tuple
+        The Variables and the Parameters in them, in order of appearance.
+    numeric_objective, numeric_constraints
+        The same declarations with the Parameters' values in place.
+    """
 
     def __init__(self, objective: Any, constraints: Iterable[Constraint] | Constraint = ()) -> None:
         self.objective = _checked_objective(objective)
@@ -37,6 +51,12 @@ class Problem:
         if not self.variables:
             raise ValueError("the problem has no variables")
         self.key = uuid.uuid4().int
+        #: The Parameters of the objective, and then those of each constraint.
+        self._held = [parameters_in(declared) for declared in (self.objective, *self.constraints)]
+        self.parameters = tuple({key: own for held in self._held for key, own in held.items()}.values())
+        self.parameter_values: Values = {own.key: np.ravel(own.value) for own in self.parameters}
+        self._numeric = self._bound([self.objective, *self.constraints], self.parameter_values, self.parameter_values)
+        self._compiler = Compiler()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__:
@@ -47,22 +67,83 @@ class Problem:
         raise AttributeError("a Problem is immutable")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_compiled"}
+        state = {name: value for name, value in self.__dict__.items() if name != "_compiled"}
+        return state | {"_compiler": Compiler()}
+
+    @property
+    def numeric_objective(self) -> Convex:
+        return self._numeric[0]
+
+    @property
+    def numeric_constraints(self) -> list[Constraint]:
+        return self._numeric[1:]
 
     @property
     def named_constraints(self) -> list[tuple[str, Constraint]]:
-        return [(given.name or f"constraint {k}", given) for k, given in enumerate(self.constraints)]
+        return [(given.name or f"constraint {k}", given) for k, given in enumerate(self.numeric_constraints)]
 
     @property
     def compiled(self) -> Compiled:
         """The Program with the way back to the variables."""
-        return self.compiled_with(FORGETFUL)
-
-    def compiled_with(self, memo: Memo) -> Compiled:
         if "_compiled" not in self.__dict__:
-            compiled = compile_problem(self.objective, self.named_constraints, self.variables, memo=memo)
-            self.__dict__["_compiled"] = compiled
+            compiler = self._compiler.compile if self.parameters else compile_problem
+            self.__dict__["_compiled"] = compiler(self.numeric_objective, self.named_constraints, self.variables)
         return self.__dict__["_compiled"]
+
+    def at(self, parameters: Mapping[Parameter, Any] | None) -> Self:
+        """The same problem with other values for some of its Parameters. The two share their compiled data.
+
+        Parameters
+        ----------
+        parameters : mapping from Parameter to float or array_like
+            The new values. The other Parameters keep theirs.
+
+        Returns
+        -------
+        Problem
+            One that prints, compiles, exports and solves at these values.
+        """
+        if parameters is not None and not isinstance(parameters, Mapping):
+            raise TypeError(f"parameters must map Parameters to their values, as in {{p: 0.9}}, not {parameters!r}")
+        if not parameters:
+            return self
+        changed = {self._own(parameter).key: parameter.checked(value) for parameter, value in parameters.items()}
+        values = {**self.parameter_values, **changed}
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), parameter_values=values, _numeric=self._bound(self._numeric, values, changed))
+        vars(twin).pop("_compiled", None)
+        return twin
+
+    def _own(self, parameter: Any) -> Parameter:
+        if not isinstance(parameter, Parameter):
+            raise TypeError(f"only a cg.Parameter itself can be given a value, not {parameter!r}")
+        if parameter.key not in self.parameter_values:
+            raise ValueError(f"{parameter!r} is not in this problem")
+        return parameter
+
+    def _bound(self, earlier: list[Any], values: Values, changed: Values) -> list[Any]:
+        """The objective and the constraints at `values`. Those with no `changed` Parameter stay as in `earlier`."""
+        numeric = earlier.copy()
+        for k, held in enumerate(self._held):
+            if held.keys().isdisjoint(changed):
+                continue
+            try:
+                numeric[k] = (
+                    bound_constraint(self.constraints[k - 1], values) if k else bound_objective(self.objective, values)
+                )
+            except ValueError as error:
+                place = (self.constraints[k - 1].name or f"constraint {k - 1}") if k else "the objective"
+                raise ValueError(f"in {place} at {_described_values(held.values(), values)}: {error}") from None
+        return numeric
+
+    def described_values(self) -> str:
+        """The Parameters with their values, in one line."""
+        return _described_values(self.parameters, self.parameter_values)
+
+    def add_values_to(self, error: Exception) -> None:
+        """Note on an error the values at which it arose."""
+        if self.parameters:
+            error.add_note(f"This was at {self.described_values()}.")
 
     def compile(self) -> Program:
         """What a backend sees. Print it for its reformulations, cones and sizes."""
@@ -77,15 +158,92 @@ class Problem:
         start: Solution | Mapping[Variable, Any] | None = None,
         rescue: bool = True,
         verbose: bool = False,
+        parameters: Mapping[Parameter, Any] | None = None,
     ) -> Solution:
         """The verified answer, or a SolveError.
 
         `tol` is the relative accuracy that "optimal" stands for, and `time_limit` the seconds for the whole call.
         `start` is an earlier solution, or values for some of the variables. Without `rescue` the chosen solver is
-        called once, and its answer judged as it comes. `verbose` logs each step.
+        called once, and its answer judged as it comes. `verbose` logs each step. `parameters` gives values to some
+        Parameters for this solve.
         """
         values = None if start is None else start_values(self, start)
-        return solve_problem(self, Options(backend, tol, time_limit, rescue, verbose), values, FORGETFUL)
+        return Path(Options(backend, tol, time_limit, rescue, verbose)).solve(self.at(parameters), start=values)
+
+    def sweep(
+        self,
+        parameter: Parameter,
+        values: Iterable[Any],
+        backend: str | Backend = "auto",
+        *,
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        skip_failures: bool = False,
+    ) -> Sweep:
+        """Solve at each value of a Parameter in turn, each time from where the last solutions point.
+
+        Parameters
+        ----------
+        parameter : Parameter
+            The one to vary.
+        values : iterable
+            Its values, best in increasing or decreasing order.
+        backend, tol
+            As for `solve`.
+        time_limit : float, optional
+            The seconds for the whole sweep.
+        skip_failures : bool
+            Whether a SolveError is listed in the result's `failures` instead of being raised.
+
+        Returns
+        -------
+        Sweep
+            The list of Solutions, with `values`, `table`, `coefficients` and `failures`.
+        """
+        self._own(parameter)
+        path = Path(Options(backend, tol, time_limit))
+        return path.sweep(lambda value: self.at({parameter: value}), values, skip_failures=skip_failures)
+
+    def highest(
+        self,
+        parameter: Parameter,
+        backend: str | Backend = "auto",
+        *,
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+    ) -> Solution:
+        """The Solution at the largest value of a Parameter at which the constraints can be met.
+
+        The search is a bisection from the Parameter's present value, and takes it that a larger value is stricter.
+
+        Parameters
+        ----------
+        parameter : Parameter
+            One number, such as a level or a lower bound.
+        backend : str or Backend
+            As for `solve`.
+        tol : float
+            The relative accuracy of each solve, and of the value.
+        time_limit : float, optional
+            The seconds for the whole search.
+
+        Returns
+        -------
+        Solution
+            `solution[parameter]` is the value.
+
+        Raises
+        ------
+        InfeasibleError
+            If no value is feasible.
+        UnboundedError
+            If no value is too high.
+        """
+        if self._own(parameter).size != 1:
+            raise ValueError(
+                f"highest needs a Parameter of one number, but {parameter.name} has shape {parameter.shape}"
+            )
+        return highest(self, parameter, Path(Options(backend, tol, time_limit)))
 
     def audit(
         self, solution: Solution, *, seed: Any = 0, samples: int = 200_000, data: Mapping[Any, Any] | None = None
@@ -105,7 +263,7 @@ class Problem:
         from chanceglm.backends.cvxpy_backend.form import to_cvxpy
 
         program = _with_constant(
-            compile_problem(self.objective, self.named_constraints, self.variables, presolve=False)
+            compile_problem(self.numeric_objective, self.named_constraints, self.variables, presolve=False)
         )
         program = program.expanded
         twins = [cp.Variable(variable.shape, name=variable.name) for variable in self.variables]
@@ -116,11 +274,13 @@ class Problem:
 
     def __repr__(self) -> str:
         variables = ", ".join(f"{v.name}{list(v.shape) if v.shape else ''}" for v in self.variables)
-        lines = [f"{type(self).__name__} in {variables}", f"  minimise   {self.objective!r}"]
+        lines = [f"{type(self).__name__} in {variables}", f"  minimise   {self.numeric_objective!r}"]
         for k, (name, constraint) in enumerate(self.named_constraints[:20]):
             lines.append(f"  {'' if k else 'subject to':<11}{name}: {_described(constraint)}")
         if len(self.constraints) > 20:
             lines.append(f"{'':13}and {len(self.constraints) - 20} more")
+        if self.parameters:
+            lines.append(f"  at         {self.described_values()}")
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -141,6 +301,10 @@ class VariableMap(Mapping[Variable, Any]):
 
     def __len__(self) -> int:
         return len(self._pairs)
+
+
+def _described_values(parameters: Iterable[Parameter], values: Values) -> str:
+    return first_few([f"{own.name} = {shown(values[own.key])}" for own in parameters], 10)
 
 
 def _with_constant(compiled: Compiled) -> Program:

@@ -10,6 +10,7 @@ import numpy as np
 from chanceglm.attempts import Attempt, attempts_table
 from chanceglm.language.constraints import Constraint
 from chanceglm.language.expressions import Expression, Variable
+from chanceglm.language.parameters import folded
 from chanceglm.model import display
 from chanceglm.program import Array
 
@@ -39,7 +40,7 @@ class ConstraintReport:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    """`solution[w]` is the value of a variable or an affine expression.
+    """`solution[w]` is the value of a variable, a Parameter or an affine expression.
 
     `status` is "optimal" if the verifier confirmed it, else "feasible". `objective` and `violation`, the largest
     amount by which a row fails, are recomputed from the declared data. `gap` estimates the distance to the
@@ -68,13 +69,16 @@ class Solution:
         if not isinstance(expression, Expression):
             raise TypeError(f"a solution is indexed by a variable or an affine expression, not by {expression!r}")
         for variable, _ in expression.terms:
-            if variable.key not in self.values:
-                raise KeyError(f"{variable!r} is not a variable of the problem that was solved")
-        value = expression.evaluate(self.values)
+            if variable not in self:
+                kind = "Parameter" if variable.is_parameter else "variable"
+                raise KeyError(f"{variable!r} is not a {kind} of the problem that was solved")
+        value = folded(expression, self.problem.parameter_values).evaluate(self.values)
         return value.reshape(expression.shape).copy() if expression.shape else float(value[0])
 
     def __contains__(self, variable: object) -> bool:
-        return isinstance(variable, Variable) and variable.key in self.values
+        if not isinstance(variable, Variable):
+            return False
+        return variable.key in (self.problem.parameter_values if variable.is_parameter else self.values)
 
     @property
     def time(self) -> float:
@@ -124,6 +128,7 @@ class Solution:
         """The slack, multiplier and activity of each row of one constraint, given itself, its name or its position."""
         import pandas as pd
 
+        constraint = next((k for k, given in enumerate(self.problem.constraints) if given is constraint), constraint)
         for k, report in enumerate(self.reports):
             if constraint is report.constraint or (
                 isinstance(constraint, str | int) and constraint in (k, report.name)
@@ -148,7 +153,8 @@ class Solution:
             f"Solution({self.status}, objective {self.objective:.9g}, violation {self.violation:.1g}, "
             f"{self.guarantee}, backend {self.backend!r}, {self.time:.3g} s)"
         )
-        return "\n".join([headline, *self.remarks])
+        values = [f"at {self.problem.described_values()}"] if self.problem.parameters else []
+        return "\n".join([headline, *values, *self.remarks])
 
     def _repr_html_(self) -> str:
         tables = [self.coefficients.to_frame().to_html(max_rows=40)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,6 +16,7 @@ from chanceglm.backends.base import CONVEX, Backend
 from chanceglm.backends.registry import get_backend, require_support
 from chanceglm.compiler import Compiled
 from chanceglm.diagnosis import Diagnosis
+from chanceglm.diagnosis.existence.precedent import Precedent
 from chanceglm.errors import AccuracyWarning, InfeasibleError, SolveError, TimeLimitError
 from chanceglm.language.constraints import Chance
 from chanceglm.language.expressions import Values, Variable
@@ -25,7 +26,6 @@ from chanceglm.model.routing import automatic
 from chanceglm.model.solution import ConstraintReport, Solution
 from chanceglm.model.trials import PRICED_CLEARANCES, Trial, Trials
 from chanceglm.program.deadline import Deadline
-from chanceglm.program.memo import Memo
 from chanceglm.wording import first_few
 
 if TYPE_CHECKING:
@@ -49,29 +49,39 @@ class Options:
             raise ValueError(f"tol must be between 0 and 1, but is {self.tol}")
 
 
-def solve_problem(problem: Problem, options: Options, start: Values | None, memo: Memo) -> Solution:
+@dataclass(eq=False)
+class Shared:
+    """What the solves of one path have in common. `backends` holds each one's `for_path()` under its name."""
+
+    deadline: Deadline
+    backends: dict[str, Backend] = field(default_factory=dict)
+    precedent: Precedent = field(default_factory=Precedent)
+
+
+def solve_problem(problem: Problem, options: Options, start: Values | None, shared: Shared) -> Solution:
     began = time.perf_counter()
-    trials = Trials(options.tol, Deadline(options.time_limit))
-    compiled = problem.compiled_with(memo)
+    trials = Trials(options.tol, shared.deadline)
+    compiled = problem.compiled
     compile_time = time.perf_counter() - began
-    diagnosis = Diagnosis(compiled, trials.deadline, memo)
+    diagnosis = Diagnosis(compiled, trials.deadline, shared.precedent)
     with watched(options.verbose):
         report("%r", compiled.program)
         try:
-            best = _best_trial(trials, diagnosis, options, start, memo)
+            best = _best_trial(trials, diagnosis, options, start, shared)
             reports = _reports(best)
             remarks = (*compiled.remarks, *_wedged_remarks(best, reports, diagnosis))
             doubt = _doubt(trials, best, diagnosis)
         except SolveError as error:
             report("%s: %s", type(error).__name__, error)
             error.record = trials.attempts
+            problem.add_values_to(error)
             raise
     answer, is_optimal = best.answer, trials.is_proved(best) and not doubt
     assert answer is not None
     if best.backend.proves_optimality and not is_optimal:
         cause = "the time limit passed" if best.result.status == "time_limit" else f"it reported {best.words}"
         message = f"The answer of backend {best.backend.name!r} is feasible but not confirmed as optimal"
-        warnings.warn(doubt or f"{message} to {options.tol:g}; {cause}.", AccuracyWarning, stacklevel=3)
+        warnings.warn(doubt or f"{message} to {options.tol:g}; {cause}.", AccuracyWarning, stacklevel=4)
     return Solution(
         problem=problem,
         status="optimal" if is_optimal else "feasible",
@@ -92,10 +102,10 @@ def solve_problem(problem: Problem, options: Options, start: Values | None, memo
     )
 
 
-def _best_trial(trials: Trials, diagnosis: Diagnosis, options: Options, start: Values | None, memo: Memo) -> Trial:
+def _best_trial(trials: Trials, diagnosis: Diagnosis, options: Options, start: Values | None, shared: Shared) -> Trial:
     """The trial whose answer the user gets. If none has one, the error that says why is raised."""
     compiled = diagnosis.compiled
-    backend, others = _backends(compiled, options, memo)
+    backend, others = _backends(compiled, options, shared)
     first = trials.run(compiled, backend, None if start is None else compiled.point(start))
     steps: Iterator[None] = iter(())
     if backend.proves_optimality and compiled.program.needs <= CONVEX:
@@ -108,14 +118,14 @@ def _best_trial(trials: Trials, diagnosis: Diagnosis, options: Options, start: V
     return best
 
 
-def _backends(compiled: Compiled, options: Options, memo: Memo) -> tuple[Backend, Sequence[str | Backend]]:
+def _backends(compiled: Compiled, options: Options, shared: Shared) -> tuple[Backend, Sequence[str | Backend]]:
     """The first backend, ready to be called, and those that `auto` may turn to."""
     first, *others = automatic(compiled) if options.backend == "auto" else [options.backend]
     backend = get_backend(first)
     require_support(backend, compiled.program)
-    if not options.rescue:
-        backend = backend.without_rescue()
-    return memo.recall("backend", lambda: backend.name, backend.for_path), others
+    if backend.name not in shared.backends:
+        shared.backends[backend.name] = (backend if options.rescue else backend.without_rescue()).for_path()
+    return shared.backends[backend.name], others
 
 
 def _doubt(trials: Trials, best: Trial, diagnosis: Diagnosis) -> str | None:
@@ -188,7 +198,7 @@ def _reports(trial: Trial) -> tuple[ConstraintReport, ...]:
 def start_values(problem: Problem, start: Any) -> Values:
     if isinstance(start, Solution):
         return carried_values(start, problem)
-    if not isinstance(start, Mapping) or not all(isinstance(variable, Variable) for variable in start):
+    if not isinstance(start, Mapping) or not all(isinstance(own, Variable) and not own.is_parameter for own in start):
         raise TypeError("start must be a Solution, or a mapping from variables to their values")
     values = {}
     for variable, given in start.items():
@@ -201,5 +211,7 @@ def start_values(problem: Problem, start: Any) -> Values:
 
 def carried_values(solution: Solution, problem: Problem) -> Values:
     """The solution's values for another problem's variables: the same ones, or else those in the same place."""
+    if solution.problem.key == problem.key:
+        return solution.values
     twins = zip(problem.variables, solution.problem.variables, strict=False)
     return {new.key: solution.values[old.key] for new, old in twins if new.shape == old.shape} | solution.values

@@ -9,8 +9,7 @@ import numpy as np
 from chanceglm.families import Binomial
 from chanceglm.language.convex import l1
 from chanceglm.language.expressions import Variable
-from chanceglm.language.inputs import numbers, require
-from chanceglm.language.reuse import lasting
+from chanceglm.language.inputs import matrix, numbers, require
 from chanceglm.model.problem import Problem
 from chanceglm.program import Array
 
@@ -39,7 +38,7 @@ class LassoLogisticProblem(Problem):
 
 
 def _checked(X: Any, y: Any) -> tuple[Any, Array]:
-    design, targets = lasting(X, "X"), numbers(y, "y")
+    design, targets = matrix(X, "X"), numbers(y, "y")
     if design.ndim != 2 or not all(design.shape):
         raise ValueError(f"X must be a matrix with at least one row and column, but has shape {design.shape}")
     if targets.shape != design.shape[:1]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chanceglm.families import Binomial
-from chanceglm.language.expressions import Variable
+from chanceglm.language.expressions import Expression, Variable
 from chanceglm.language.inputs import numbers, per_row, probabilities, require
 from chanceglm.language.laws import Normal
 from chanceglm.language.probability import Prob
@@ -18,9 +18,9 @@ from chanceglm.model.problem import Problem
 class SLRProblem(Problem):
     """The logistic loss at the groups' means, with P(|(x_i - mean_i)'w| <= alpha_i) >= beta_i for each group.
 
-    x_i is normal with means[i] and covs[i], and `labels` lie in [0, 1]. `alpha` and `beta` are numbers or one per
-    group. No intercept is added: for one, append a column of ones with no variance. `means` may also be a
-    `Normal` with a row per group, with `covs=None`, which saves factoring the covariances again.
+    x_i is normal with means[i] and covs[i], and `labels` lie in [0, 1]. `alpha` and `beta` are numbers or
+    Parameters, one for all or one per group. No intercept is added: for one, append a column of ones with no variance.
+    `means` may also be a `Normal` with a row per group, with `covs=None`, which saves factoring the covariances again.
 
     `weights` multiply the groups' losses. `penalty` maps the variable `w` to a term that joins the objective:
     with fewer groups than columns the optimum is not unique, and a slight penalty chooses one.
@@ -38,14 +38,17 @@ class SLRProblem(Problem):
         penalty: Callable[[Variable], Any] | None = None,
     ) -> None:
         x = means if isinstance(means, Normal) and covs is None else _groups(means, covs)
-        y, widths = numbers(labels, "labels"), per_row(numbers(alpha, "alpha"), x.count, "alpha")
+        y = numbers(labels, "labels")
         if y.shape != (x.count,):
             raise ValueError(f"labels must have one value per group ({x.count}), but has shape {y.shape}")
         require((y >= 0) & (y <= 1), "labels", "in [0, 1]", y)
-        require(widths >= 0, "alpha", "non-negative", widths)
-        levels = per_row(probabilities(beta, "beta"), x.count, "beta")
+        if not isinstance(alpha, Expression):
+            alpha = per_row(numbers(alpha, "alpha"), x.count, "alpha")
+            require(alpha >= 0, "alpha", "non-negative", alpha)
+        if not isinstance(beta, Expression):
+            beta = per_row(probabilities(beta, "beta"), x.count, "beta")
         self.x, self.w = x, Variable(x.width, name="w", labels=getattr(means, "columns", None))
-        band = Prob(abs(x.noise @ self.w) <= widths, name="band") >= levels
+        band = Prob(abs(x.noise @ self.w) <= alpha, name="band") >= beta
         loss = Binomial().loss(y, self.w.premultiplied(x.mean), weights=weights)
         super().__init__(loss if penalty is None else loss + penalty(self.w), [band])
 

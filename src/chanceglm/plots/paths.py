@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from chanceglm.language.expressions import Variable
-from chanceglm.model.sweep import Sweep
+from chanceglm.model.path import Sweep
 from chanceglm.plots.canvas import axes, literal
 
 MOST_NAMED = 10  # the colours of matplotlib's cycle
@@ -78,7 +78,7 @@ def plot_loss(
 
 def _require_solutions(path: Sweep) -> None:
     if not isinstance(path, Sweep):
-        raise TypeError(f"path must be the result of cg.sweep, not {type(path).__name__}")
+        raise TypeError(f"path must be the result of cg.sweep or problem.sweep, not {type(path).__name__}")
     if not path:
         raise ValueError("path holds no solution")
 

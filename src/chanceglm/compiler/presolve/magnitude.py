@@ -40,8 +40,13 @@ def recentred(program: Program, design: AffineMap, user_size: int) -> tuple[Prog
         return program, None
     origin = np.zeros(program.size)
     origin[design.columns[free]] = fit
-    moved = program.with_offsets(lambda part: part(origin))
-    return replace(moved, constant=program.constant + float(program.linear @ origin)), origin
+    return moved(program, origin), origin
+
+
+def moved(program: Program, origin: Array) -> Program:
+    """The program in x - origin, for an origin that is zero in the penalised variables."""
+    shifted = program.with_offsets(lambda part: part(origin))
+    return replace(shifted, constant=program.constant + float(program.linear @ origin))
 
 
 def natural_size(program: Program, origins: Origins) -> float:

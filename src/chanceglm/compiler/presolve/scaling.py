@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from chanceglm.compiler.presolve.magnitude import NEAR_ONE
 from chanceglm.program import AffineMap, Array, ConeBatch, Program, Spread, Tail
 from chanceglm.program.affine import NO_COLUMNS, sampled_rows
-from chanceglm.program.memo import FORGETFUL, Memo
-from chanceglm.program.program import Term
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Block:
 class Scaling:
     """x = scale * z, except in the pivots of the blocks.
 
-    z[keep] is origin + size * the program's variables, and the rest of z is zero.
+    z[keep] is origin + size * the program's variables, and the rest of z is zero. The residuals of each
+    smooth loss are divided by its entry of `units`.
     """
 
     scale: Array
@@ -37,6 +38,7 @@ class Scaling:
     keep: Array | None = None
     origin: Array | None = None
     size: Array | float = 1.0
+    units: Sequence[float] = ()
 
     def unscaled(self, point: Array, *, is_direction: bool = False) -> Array:
         z = kept = self.size * point if self.origin is None or is_direction else self.origin + self.size * point
@@ -67,6 +69,8 @@ class Scaling:
 
     def applied(self, rows: AffineMap) -> AffineMap:
         """The map of z."""
+        if rows.is_constant:
+            return rows
         columns, dense = rows.columns, rows.dense
         blocks = [block for block in self.blocks if np.isin(block.pivots, columns).any()]
         if not blocks:
@@ -94,56 +98,72 @@ class Scaling:
         return AffineMap(rows.size, union, result, sparse, rows.offset)
 
 
-def scale_rows(program: Program, memo: Memo = FORGETFUL) -> tuple[Program, list[Array | float]]:
+@dataclass(frozen=True, eq=False)
+class RowScaling:
+    """The factors that bring a program's rows to about unit length. None leaves a batch as it is.
+
+    `factors` has an entry for each batch, each tail and each term in that order, and `sides` one for each tail's rows.
+    """
+
+    factors: list[Array | None]
+    sides: list[Array | None]
+
+    @classmethod
+    def of(cls, program: Program) -> RowScaling:
+        factors = [_unit_factors(rows, _squared_lengths(rows, spread)) for rows, spread in program.batches()]
+        sides = []
+        for tail in program.tails:
+            by_row = _unit_factors(tail.sides[0], _with_own_variable(tail.sides[0].row_squares()))
+            weights = tail.weights if by_row is None else tail.weights / by_row
+            factors.append(_unit_factors(tail.room, tail.room.row_squares() + np.bincount(tail.owners, weights**2)))
+            sides.append(by_row)
+        for term in program.margin_terms:
+            squares = _squared_lengths(term.margins.bound, term.margins.spread)
+            factors.append(_unit_factors(term.margins.bound, _with_own_variable(squares)))
+        return cls(factors, sides)
+
+    @property
+    def gains(self) -> list[Array | float]:
+        return [1.0 if factor is None else factor for factor in self.factors]
+
+    def applied(self, program: Program) -> Program:
+        if all(factor is None for factor in (*self.factors, *self.sides)):
+            return program
+        remaining = iter(self.factors)
+
+        def scaled(part: Any) -> Any:
+            return part if (factor := next(remaining)) is None else part.scaled(factor)
+
+        def conic(cone: ConeBatch) -> ConeBatch:
+            factor = next(remaining)
+            return cone if factor is None else ConeBatch(cone.bound.scaled(factor), cone.spread.scaled(factor))
+
+        def tail(own: Tail, by_row: Array | None) -> Tail:
+            by_group = next(remaining)
+            if by_row is None and by_group is None:
+                return own
+            by_row = np.ones(len(own.owners)) if by_row is None else by_row
+            return own.scaled(by_row, np.ones(own.room.rows) if by_group is None else by_group)
+
+        return replace(
+            program,
+            inequalities=tuple(map(scaled, program.inequalities)),
+            equalities=tuple(map(scaled, program.equalities)),
+            cones=tuple(map(conic, program.cones)),
+            tails=tuple(map(tail, program.tails, self.sides)),
+            kinks=tuple(map(scaled, program.kinks)),
+            margin_losses=tuple(map(scaled, program.margin_losses)),
+        )
+
+
+def scale_rows(program: Program) -> tuple[Program, list[Array | float]]:
     """The program with rows of about unit length, and the factors of each batch, each tail and each term."""
-    factors: list[Array | float] = []
+    rows = RowScaling.of(program)
+    return rows.applied(program), rows.gains
 
-    def factor_for(rows: AffineMap, spread: Spread | None = None, *, is_term: bool = False) -> Array | None:
-        if spread is None:
-            squares = rows.row_squares()
-        else:
-            data, multipliers = spread.factored()
-            outside, inside = memo.recall(
-                ("lengths", len(factors)),
-                lambda: (rows.matrix_parts, spread.inner.matrix_parts, data),
-                lambda: (rows.row_squares(), spread.unit_row_squares()),
-            )
-            squares = outside + inside * multipliers**2
-        factor = _unit_factors(rows, _with_own_variable(squares) if is_term else squares)
-        factors.append(1.0 if factor is None else factor)
-        return factor
 
-    def linear(rows: AffineMap) -> AffineMap:
-        return rows if (factor := factor_for(rows)) is None else rows.scaled(factor)
-
-    def conic(cone: ConeBatch) -> ConeBatch:
-        factor = factor_for(cone.bound, cone.spread)
-        return cone if factor is None else ConeBatch(cone.bound.scaled(factor), cone.spread.scaled(factor))
-
-    def tail(own: Tail) -> Tail:
-        side = own.sides[0]
-        by_row = _unit_factors(side, _with_own_variable(side.row_squares()))
-        weights = own.weights if by_row is None else own.weights / by_row
-        by_group = _unit_factors(own.room, own.room.row_squares() + np.bincount(own.owners, weights**2))
-        factors.append(1.0 if by_group is None else by_group)
-        if by_row is None and by_group is None:
-            return own
-        return own.scaled(np.ones(side.rows) if by_row is None else by_row, np.ones(own.room.rows) * factors[-1])
-
-    def term(own: Term) -> Term:
-        factor = factor_for(own.margins.bound, own.margins.spread, is_term=True)
-        return own if factor is None else own.scaled(factor)
-
-    scaled = replace(
-        program,
-        inequalities=tuple(map(linear, program.inequalities)),
-        equalities=tuple(map(linear, program.equalities)),
-        cones=tuple(map(conic, program.cones)),
-        tails=tuple(map(tail, program.tails)),
-        kinks=tuple(term(own) for own in program.kinks),
-        margin_losses=tuple(term(own) for own in program.margin_losses),
-    )
-    return scaled, factors
+def _squared_lengths(rows: AffineMap, spread: Spread | None) -> Array:
+    return rows.row_squares() if spread is None else rows.row_squares() + spread.row_squares()
 
 
 def _with_own_variable(squares: Array) -> Array:

@@ -73,12 +73,18 @@ class Scenarios:
         builder.tails.append(TailRows(beyond, self.owners, weights, upper - threshold, origin))
 
 
+def _scenarios(builder: Builder, quantity: RandomExpression) -> Scenarios:
+    if quantity not in builder.scenarios:
+        builder.scenarios[quantity] = Scenarios.of(quantity)
+    return builder.scenarios[quantity]
+
+
 def rewrite_scenarios(
     builder: Builder, event: Event, risks: Array, method: str | None, origin: Origin, name: str
 ) -> Rewrite:
     if method == "split":
         raise ValueError(f'method in {name} must be "cvar", "scenario" or "exact" for Empirical rows, not "split"')
-    scenarios = Scenarios.of(event.quantity)
+    scenarios = _scenarios(builder, event.quantity)
     owners = scenarios.owners
     bounds = ((event.upper, 1.0), (event.lower, -1.0))
     sides = [(scenarios.values - b.gathered(owners)).scaled(sign) for b, sign in bounds if np.isfinite(b.constant[0])]
@@ -114,7 +120,7 @@ def bound_tail_mean(
     builder: Builder, quantity: RandomExpression, risks: Array, upper: Expression, origin: Origin
 ) -> Evaluator:
     """CVaR <= upper; the result gives the CVaR."""
-    scenarios = Scenarios.of(quantity)
+    scenarios = _scenarios(builder, quantity)
     scenarios.bound_tail(builder, [scenarios.values], risks, upper, origin)
     return lambda values: scenarios.tail_mean(scenarios.values.evaluate(values), risks)
 

@@ -7,7 +7,6 @@ lowers one for ever. Cheap proofs that there is none come first, then row genera
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,6 @@ from chanceglm.language.convex import Convex
 from chanceglm.program import Array, Loss, Program
 from chanceglm.program.deadline import NEVER, Deadline
 from chanceglm.program.limits import TooLargeError
-from chanceglm.program.memo import FORGETFUL, Memo
 
 MANY = 40  # free variables, beyond which it pays to drop those that are plainly bounded
 TAIL = 1.1 ** np.arange(-24, 146)  # distances from 0.1 to a million
@@ -38,29 +36,24 @@ def require_attained(
     compiled: Compiled,
     x: Array | None,
     objective: Convex | None = None,
-    memo: Memo = FORGETFUL,
     deadline: Deadline = NEVER,
 ) -> str | None:
     """Raise SeparationError if no finite optimum exists. Returns None if one does, or why that is undecided.
 
     `x` is any point of the program, or None. A good one makes the test quicker, and shows where a linear term
     cancels the slope of a loss. With the declared `objective`, the error's rows are numbered as the user's are.
-    The question is undecided if the `deadline` comes first or memory is short, and the `memo` keeps neither outcome.
+    The question is undecided if the `deadline` comes first or memory is short.
     """
     try:
-        return _decide(compiled, x, objective, memo, deadline)
+        return _decide(compiled, x, objective, deadline)
     except (TimeLimitError, TooLargeError) as error:
         return f"{UNDECIDED}: {error}."
 
 
-def _decide(
-    compiled: Compiled, x: Array | None, objective: Convex | None, memo: Memo, deadline: Deadline
-) -> str | None:
+def _decide(compiled: Compiled, x: Array | None, objective: Convex | None, deadline: Deadline) -> str | None:
     examine = partial(_examine, compiled, deadline=deadline)
     program = compiled.expanded
-    if not program.linear.any():
-        return memo.recall("existence", lambda: _recession_data(program), lambda: examine(program, x, objective))
-    if objective is not None and not can_cancel(objective):
+    if not program.linear.any() or (objective is not None and not can_cancel(objective)):
         return examine(program, x, objective)
     program = one_sided_l1(program)
     if x is None:
@@ -68,19 +61,6 @@ def _decide(
     x = np.pad(x, (0, program.size - len(x)))
     doubt, rearranged = examine(program, x, objective), tilted(program, x)
     return doubt if rearranged is None else examine(rearranged, x, None) or doubt
-
-
-def _recession_data(program: Program) -> list[Any]:
-    """All that decides the directions. A level is moot in a cone with a constant bound or only penalised entries."""
-    data: list[Any] = [program.skeleton()]
-    for loss in program.losses:
-        data += loss.function.name, loss.function.recession(loss.y) if len(loss.predictors) == 1 else None
-    live = np.flatnonzero(program.unpenalised())
-    for cone in program.cones:
-        multipliers = cone.spread.factored()[1]
-        is_moot = cone.bound.is_constant or not is_bent(cone, live)
-        data.append(multipliers > 0 if is_moot else multipliers)
-    return data
 
 
 def _examine(

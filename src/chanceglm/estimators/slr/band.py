@@ -13,12 +13,14 @@ import numpy as np
 from scipy.special import logit, ndtri
 
 from chanceglm.backends.base import Backend
-from chanceglm.estimators.slr.resolver import Resolver
 from chanceglm.language.convex import sum_squares
 from chanceglm.language.expressions import Variable
 from chanceglm.language.laws import Normal
+from chanceglm.language.parameters import Parameter
 from chanceglm.language.pooling import Tally
+from chanceglm.model.path import Path
 from chanceglm.model.solution import Solution
+from chanceglm.model.solving import Options
 from chanceglm.papers.slr import SLRProblem
 from chanceglm.program import Array
 
@@ -68,7 +70,8 @@ class Band:
         self.free: Array | None = None
         self.free_ratio = np.inf
         self.solved: dict[float, Array] = {}
-        self.resolver: Resolver | None = None
+        self._path = Path(Options(settings.backend))
+        self._open_problem: SLRProblem | None = None
 
         # In the coordinates u = R (w - first fit), distance is the rise in the first fit's objective.
         left, values, right = np.linalg.svd(self.means @ settings.inverse_root)
@@ -87,10 +90,8 @@ class Band:
         if self.free is not None and ratio >= self.free_ratio:
             return self.free
         if ratio not in self.solved:
-            start = self._start(ratio)
-            if (w := None if self.resolver is None else self.resolver.optimum(ratio, start)) is None:
-                problem, solution = self.solve(ratio * multiplier(LEVEL), LEVEL, start)
-                w, self.resolver = solution[problem.w], Resolver.of(solution, problem.w, ratio)
+            problem = self._posed(ratio * multiplier(LEVEL))
+            w = self._path.solve(problem, start={problem.w.key: self._start(ratio)}).values[problem.w.key]
             if self.free is None and self.spreads(w).max() < SLACK * ratio:
                 self._keep_free(w)
             else:
@@ -99,9 +100,19 @@ class Band:
         return self.solved[ratio]
 
     def solve(self, alpha: float, beta: float, start: Array) -> tuple[SLRProblem, Solution]:
-        penalty = self._tie_break if len(self.undecided) else None
-        problem = SLRProblem(self.random_rows, None, self.labels, alpha, beta, weights=self.weights, penalty=penalty)
+        problem = self._problem(alpha, beta)
         return problem, problem.solve(self.settings.backend, start={problem.w: start})
+
+    def _problem(self, alpha: float | Parameter, beta: float) -> SLRProblem:
+        penalty = self._tie_break if len(self.undecided) else None
+        return SLRProblem(self.random_rows, None, self.labels, alpha, beta, weights=self.weights, penalty=penalty)
+
+    def _posed(self, alpha: float) -> SLRProblem:
+        """The problem at this half-width. All of them are one problem in a Parameter, which is compiled once."""
+        if self._open_problem is None:
+            self._open_problem = self._problem(Parameter(alpha, name="alpha"), LEVEL)
+            return self._open_problem
+        return self._open_problem.at({self._open_problem.parameters[0]: alpha})
 
     @cached_property
     def random_rows(self) -> Normal:

@@ -1,0 +1,46 @@
+"""The verdict that an optimum exists, kept along a path for as long as the Parameters cannot change it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from chanceglm.compiler import Compiled
+from chanceglm.compiler.sameness import same_entries, same_matrix
+from chanceglm.diagnosis.existence.relaxation import is_bent
+from chanceglm.program import ConeBatch, Program
+
+
+class Precedent:
+    """`attained` is the last problem of a path that was shown to attain its infimum.
+
+    Without a linear cost, that depends only on the directions in which the variables can go on for ever. Constants and
+    positive weights do not change those. A level can, through a tail's weights or a cone's multipliers.
+    """
+
+    def __init__(self) -> None:
+        self.attained: Compiled | None = None
+
+    def covers(self, compiled: Compiled) -> bool:
+        """Whether the verdict holds for this problem too."""
+        # Two compilations share their scaling only if they are of one problem, in one form.
+        if self.attained is None or compiled.scaling is not self.attained.scaling:
+            return False
+        new, old = compiled.program, self.attained.program
+        if compiled.expanded.linear.any() or not all(map(same_matrix, new.maps(), old.maps())):
+            return False
+        if not all(same_entries(one.weights, other.weights) for one, other in zip(new.tails, old.tails, strict=True)):
+            return False
+        cones = zip(compiled.expanded.cones, self.attained.expanded.cones, strict=True)
+        return all(_allow_same_directions(one, other, compiled.expanded) for one, other in cones)
+
+
+def _allow_same_directions(new: ConeBatch, old: ConeBatch, program: Program) -> bool:
+    """The size of a multiplier is moot in a cone with a constant bound, or with only penalised entries in its norm."""
+    data, multipliers = new.spread.factored()
+    old_data, old_multipliers = old.spread.factored()
+    if not same_entries(data, old_data):
+        return False
+    if same_entries(multipliers, old_multipliers):
+        return True
+    is_moot = new.bound.is_constant or not is_bent(new, np.flatnonzero(program.unpenalised()))
+    return is_moot and same_entries(multipliers > 0, old_multipliers > 0)
