@@ -6,6 +6,7 @@ from numbers import Real
 
 import numpy as np
 
+from chanceglm.language.operand import PARAMETER_USES, Operand
 from chanceglm.program import Array
 
 
@@ -18,7 +19,8 @@ def require_targets(family: str, y: Array, valid: Array, wanted: str) -> None:
 def require_between(name: str, value: float, low: float, high: float) -> None:
     """Refuse a setting outside the open interval."""
     if not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+        advice = f"; {PARAMETER_USES}" if isinstance(value, Operand) and value.is_parametric else ""
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}{advice}")
     if not low < value < high:
         wanted = f"finite and above {low:g}" if high == np.inf else f"strictly between {low:g} and {high:g}"
         raise ValueError(f"{name} must be {wanted}, not {value}")

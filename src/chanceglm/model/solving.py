@@ -5,14 +5,16 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from chanceglm.attempts import report, watched
+from chanceglm.attempts import Attempt, report, watched
 from chanceglm.backends.base import CONVEX, Backend
+from chanceglm.backends.corrector import Corrector
+from chanceglm.backends.native import NativeBackend
 from chanceglm.backends.registry import get_backend, require_support
 from chanceglm.compiler import Compiled
 from chanceglm.diagnosis import Diagnosis
@@ -56,6 +58,8 @@ class Shared:
     deadline: Deadline
     backends: dict[str, Backend] = field(default_factory=dict)
     precedent: Precedent = field(default_factory=Precedent)
+    #: The call that gave the last optimum.
+    last: Trial | None = None
 
 
 def solve_problem(problem: Problem, options: Options, start: Values | None, shared: Shared) -> Solution:
@@ -78,6 +82,7 @@ def solve_problem(problem: Problem, options: Options, start: Values | None, shar
             raise
     answer, is_optimal = best.answer, trials.is_proved(best) and not doubt
     assert answer is not None
+    shared.last = best if is_optimal else None
     if best.backend.proves_optimality and not is_optimal:
         cause = "the time limit passed" if best.result.status == "time_limit" else f"it reported {best.words}"
         message = f"The answer of backend {best.backend.name!r} is feasible but not confirmed as optimal"
@@ -106,7 +111,15 @@ def _best_trial(trials: Trials, diagnosis: Diagnosis, options: Options, start: V
     """The trial whose answer the user gets. If none has one, the error that says why is raised."""
     compiled = diagnosis.compiled
     backend, others = _backends(compiled, options, shared)
-    first = trials.run(compiled, backend, None if start is None else compiled.point(start))
+    x = None if start is None else compiled.point(start)
+    missed: tuple[Attempt, ...] = ()
+    if x is not None and (corrector := _corrector(compiled, backend, shared.last)) is not None:
+        if trials.is_proved(corrected := trials.run(compiled, corrector, x)):
+            return corrected
+        missed = trials.candidates.pop().result.attempts
+    first = trials.run(compiled, backend, x)
+    if missed:
+        trials.candidates[0] = replace(first, result=replace(first.result, attempts=missed + first.result.attempts))
     steps: Iterator[None] = iter(())
     if backend.proves_optimality and compiled.program.needs <= CONVEX:
         steps = rescues(trials, diagnosis, others) if options.rescue else references(trials, first)
@@ -116,6 +129,15 @@ def _best_trial(trials: Trials, diagnosis: Diagnosis, options: Options, start: V
     if (best := trials.best()).answer is None:
         _explain_failure(best, diagnosis)
     return best
+
+
+def _corrector(compiled: Compiled, backend: Backend, last: Trial | None) -> Corrector | None:
+    """The native backend's shortcut from the last optimum, if that was of the same problem under the same scaling."""
+    if last is None or last.answer is None or last.compiled.scaling is not compiled.scaling:
+        return None
+    if not isinstance(backend, NativeBackend) or not backend.shortcuts:
+        return None
+    return Corrector.following(last.compiled.program, last.answer.x, last.result)
 
 
 def _backends(compiled: Compiled, options: Options, shared: Shared) -> tuple[Backend, Sequence[str | Backend]]:

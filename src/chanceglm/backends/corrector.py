@@ -1,0 +1,199 @@
+"""The corrector of a predictor-corrector method along a path of small, smooth programs.
+
+From one value of a Parameter to the next, nearly the same rows bind. With those rows held as equalities, the optimum
+solves a square system, the KKT conditions, and Newton's method finds it from a predicted point in one or two steps. A
+row whose multiplier turns negative is released, and one that is broken is held. There is no line search: if the point
+is not near, the method gives up at once and leaves the program to a full solver.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.linalg.lapack import dgesv
+
+from chanceglm.backends.base import Backend, Result
+from chanceglm.program import AffineMap, Array, Duals, Program, Spread
+from chanceglm.program.affine import ROUNDING
+from chanceglm.program.optimality import point_size
+
+MOST_VARIABLES = 100  # up to which a dense KKT system costs less than a solver's preparations
+MOST_HESSIAN_WORK = 1e7  # multiplications; a costlier Hessian is better updated than computed again
+MOST_STEPS = 12  # a full solver would by then have finished
+LONGEST_STEP = 0.3  # of the point's size: after a longer one, the rows that bind are not the ones held
+SHORT_STEP = 1e-3  # of the point's size: after a shorter one, the Hessian is as good as new
+ARRIVED = 3.0  # tolerances: after a step so short, what is left is about its square
+INSET = 3e-4  # of the tolerance, by which a cone is aimed inside: more than the last step misses it by
+METHOD = "Newton steps on the rows that bound last"
+
+
+def suits(program: Program) -> bool:
+    """Whether the program is small, and smooth everywhere but at its cones' apexes."""
+    if program.size > MOST_VARIABLES or program.expanded is not program or program.nonconvex or program.l1.any():
+        return False
+    work = sum(loss.rows * len(loss.predictors) ** 2 for loss in program.losses) * program.size**2
+    return work <= MOST_HESSIAN_WORK and all(loss.function.domain == (-np.inf, np.inf) for loss in program.losses)
+
+
+@dataclass(frozen=True, eq=False)
+class Corrector(Backend):
+    """Starts from the `multipliers` of the last optimum, an array for each of the program's batches."""
+
+    multipliers: list[Array]
+    name = "native"
+
+    @classmethod
+    def following(cls, program: Program, x: Array, result: Result) -> Corrector | None:
+        """The corrector for the next program on a path, if this one suits it."""
+        if (duals := result.duals) is None or not suits(program):
+            return None
+        multipliers = [*duals.inequalities, *duals.equalities, *duals.cones]
+        if sum(map(np.count_nonzero, multipliers)) > program.size:
+            # An interior-point method leaves each row a multiplier, which is below the slack if the row is idle.
+            slacks = program.slacks(x)
+            multipliers = [
+                z * (np.abs(z) > program.objective_unit * s) for z, s in zip(multipliers, slacks, strict=True)
+            ]
+        return cls(multipliers)
+
+    @np.errstate(all="ignore")
+    def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
+        assert start is not None
+        held = HeldRows(program, self.multipliers, INSET * tol)
+        x, size, hessian = start, point_size(start), None
+        for steps in range(1, MOST_STEPS + 1):
+            if len(held.z) > program.size:
+                break
+            misses, jacobian = held.linearised(x)
+            if hessian is None:
+                hessian = _objective_hessian(program, x) + held.curvature()
+            step, held.z = _newton_step(hessian, jacobian, program.gradient(x), misses)
+            length = np.abs(step).max() / size
+            if not length <= LONGEST_STEP:
+                break
+            x = x + step
+            if held.release() or length > SHORT_STEP:
+                hessian = None
+            elif length <= ARRIVED * tol:
+                x = held.on_bounds(x)
+                if not held.hold_broken(x):
+                    return Result("optimal", x, held.duals(), steps, method=METHOD)
+                hessian = None
+        return Result("failed", iterations=steps, method=METHOD)
+
+
+def _objective_hessian(program: Program, x: Array) -> Array:
+    hessian = np.diag(program.ridge)
+    for loss in program.losses:
+        loss.add_hessian(hessian, loss.derivatives(loss.eta(x))[1])
+    return hessian
+
+
+def _newton_step(hessian: Array, jacobian: Array, gradient: Array, misses: Array) -> tuple[Array, Array]:
+    """The d and z with H d - J'z = -gradient and J d = -misses. The step is infinite if the system is singular."""
+    size = len(gradient)
+    system = np.zeros((size + len(misses), size + len(misses)), order="F")
+    system[:size, :size] = hessian
+    system[size:, :size] = jacobian
+    system[:size, size:] = jacobian.T
+    *_, solution, failed = dgesv(system, -np.concatenate([gradient, misses]), overwrite_a=True)
+    return np.full(size, np.inf) if failed else solution[:size], -solution[size:]
+
+
+class HeldRows:
+    """The rows that are held on their bounds, as dense arrays, with their multipliers `z`.
+
+    The program's rows are numbered through all its batches. The held ones are `rows`, in order, so the cones are last.
+    """
+
+    def __init__(self, program: Program, multipliers: list[Array], inset: float) -> None:
+        self.program, self.inset = program, inset
+        self.batches = program.batches()
+        self.firsts = np.cumsum([0, *(bound.rows for bound, _ in self.batches)])
+        self.is_equality = np.zeros(self.firsts[-1], dtype=bool)
+        first = len(program.inequalities)
+        self.is_equality[self.firsts[first] : self.firsts[first + len(program.equalities)]] = True
+        every = np.concatenate([np.zeros(0), *multipliers])
+        self._hold(np.flatnonzero(self.is_equality | (every > 0)), every)
+
+    def _hold(self, rows: Array, multipliers: Array) -> None:
+        self.rows, self.z = rows, multipliers[rows]
+        #: For each batch of cones: their places among the held rows, and S and f of their vectors S x + f.
+        self.cones: list[tuple[slice, Array, Array]] = []
+        self.matrix, self.offset = np.empty((len(rows), self.program.size)), np.empty(len(rows))
+        ends = rows.searchsorted(self.firsts).tolist()
+        for (bound, spread), first, start, stop in zip(self.batches, self.firsts, ends, ends[1:], strict=False):
+            if start < stop:
+                self._gather(bound, spread, rows[start:stop] - first, slice(start, stop))
+
+    def _gather(self, bound: AffineMap, spread: Spread | None, rows: Array, place: slice) -> None:
+        bound = bound.take(rows)
+        self.matrix[place], self.offset[place] = bound.to_dense(), bound.offset
+        if spread is not None:
+            self.offset[place] -= self.inset * (bound.offset if bound.is_constant else 1.0)
+            vectors = spread.take(rows).to_map()
+            shape = (len(rows), spread.width)
+            self.cones.append((place, vectors.to_dense().reshape(*shape, -1), vectors.offset.reshape(shape)))
+
+    def linearised(self, x: Array) -> tuple[Array, Array]:
+        """The rows' slacks at x, and their Jacobian."""
+        slacks, jacobian = self.matrix @ x + self.offset, self.matrix.copy()
+        self._tangents = []
+        for place, spreads, shifts in self.cones:
+            vectors = spreads @ x + shifts
+            norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+            tangents = (vectors[:, None, :] @ spreads)[:, 0] / norms[:, None]
+            slacks[place] -= norms
+            jacobian[place] -= tangents
+            self._tangents.append((norms, tangents))
+        return slacks, jacobian
+
+    def curvature(self) -> Array | float:
+        """The cones' part of the Lagrangian's Hessian where they were last linearised: the sum of z (S'S - tt') / norm."""
+        total: Array | float = 0.0
+        for (place, spreads, _), (norms, tangents) in zip(self.cones, self._tangents, strict=True):
+            roots = np.sqrt(self.z[place] / norms)
+            stacked = (spreads * roots[:, None, None]).reshape(-1, self.program.size)
+            along = tangents * roots[:, None]
+            total = total + stacked.T @ stacked - along.T @ along
+        return total
+
+    def release(self) -> bool:
+        """Let go of the inequalities whose multipliers are negative. Returns whether there were any."""
+        is_kept = (self.z >= 0) | self.is_equality[self.rows]
+        if is_kept.all():
+            return False
+        self._hold(self.rows[is_kept], self._multipliers())
+        return True
+
+    def hold_broken(self, x: Array) -> bool:
+        """Hold the rows that x breaks as well. Returns whether there were any."""
+        is_broken = np.concatenate([np.zeros(0), *self.program.slacks(x)]) < -ROUNDING
+        is_broken[self.rows] = False
+        if not is_broken.any():
+            return False
+        is_broken[self.rows] = True
+        self._hold(np.flatnonzero(is_broken), self._multipliers())
+        return True
+
+    def on_bounds(self, x: Array) -> Array:
+        """The point with each variable that a row holds alone exactly on its bound, so that a zero is a zero."""
+        linear = self.matrix[: self.cones[0][0].start if self.cones else None]
+        if len(linear) and len(alone := np.flatnonzero(np.count_nonzero(linear, axis=1) == 1)):
+            columns = linear[alone].nonzero()[1]
+            x[columns] = 0.0 - self.offset[alone] / linear[alone, columns]
+        return x
+
+    def _multipliers(self) -> Array:
+        every = np.zeros(self.firsts[-1])
+        every[self.rows] = self.z
+        return every
+
+    def duals(self) -> Duals:
+        every, firsts = self._multipliers(), self.firsts.tolist()
+        parts = tuple(every[start:stop] for start, stop in pairwise(firsts))
+        first_equality = len(self.program.inequalities)
+        first_cone = first_equality + len(self.program.equalities)
+        return Duals(parts[:first_equality], parts[first_equality:first_cone], parts[first_cone:])
