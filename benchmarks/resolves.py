@@ -1,7 +1,7 @@
 """The speed of solving again at a new value of a Parameter, against each target, as a Markdown table.
 
 Both sides run in this process on one thread, in turns, and the least CPU time of each counts. Our answers are verified
-inside that time; every objective of the other side is then checked against ours. This takes about a minute.
+inside that time; every objective of the other side is then checked against ours. This takes under a minute.
 """
 
 import argparse

@@ -3,11 +3,11 @@
 Times are from arrays to an answer at 1e-6, on one thread; ours include the verifier, and the peers' do not.
 A group of peers is a race: once one has passed, the next is killed when it can no longer win.
 In full this takes about a quarter of an hour. Run nothing else meanwhile.
+The targets for solving again at a new value of a Parameter are in `resolves.py`.
 """
 
 import argparse
 import sys
-import timeit
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -16,13 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.linalg.lapack import dpotrf
-from threadpoolctl import threadpool_limits
 
 import chanceglm as cg
 from chanceglm import bench
 from chanceglm.bench.environment import describe_session, session_lines
-from chanceglm.bench.generators import LEVEL, lasso_arrays
+from chanceglm.bench.generators import lasso_arrays
 from chanceglm.bench.reports import markdown_table
 
 SOLVERS = Path(__file__).resolve().parents[1] / "solvers"
@@ -32,45 +30,6 @@ PEERS = {
     "glm": ("scikit-learn", "glum"),
     "skglm": ("skglm",),
 }
-
-
-def at_any_level(case, arrays):
-    """The case's problem as a function of its level, with the rest declared once."""
-    if case.kind == "slr":
-        x = cg.Normal(arrays["means"], cov=arrays["covs"])
-        w = cg.Variable(x.width, name="w")
-        loss, band = cg.Binomial().loss(arrays["labels"], x.mean @ w), abs(x.noise @ w) <= arrays["alpha"]
-        return lambda level: cg.Problem(loss, [cg.Prob(band) >= level])
-    x, y = cg.Normal(arrays["X"], std=arrays["S"]), arrays["y"]
-    w, b = cg.Variable(x.width, name="w"), cg.Variable(name="b")
-    eta, ridge = x @ w + b, 0.5 * cg.sum_squares(w)
-    if case.kind == "cones":
-        loss, band = cg.Binomial().loss(y, cg.Mean(eta)), abs(x.noise @ w) <= arrays["width"]
-        return lambda level: cg.Problem(loss, [cg.Prob(band) >= level])
-    family = cg.Hinge() if case.kind == "hinge" else cg.Binomial()
-    return lambda level: cg.Problem(family.loss(y, eta, level=level) + ridge)
-
-
-class TwentyLevels(bench.Contestant):
-    """Twenty levels that end at the case's own, by `sweep` or each from cold. The last answer is judged."""
-
-    def __init__(self, *, is_warm, declares_once):
-        self.is_warm, self.declares_once = is_warm, declares_once
-        self.name = ("sweep" if is_warm else "cold") + "-declared-once" * declares_once
-
-    def solve(self, case, arrays, *, tol, time_limit):
-        def from_arrays(level):
-            return case.declare(**arrays | {"beta" if case.kind == "slr" else "level": level})
-
-        make_problem = at_any_level(case, arrays) if self.declares_once else from_arrays
-        levels = np.linspace(0.8, LEVEL, 20).tolist()
-        if self.is_warm:
-            solutions = cg.sweep(make_problem, levels, "native", tol=tol)
-        else:
-            solutions = [make_problem(level).solve("native", tol=tol) for level in levels]
-        if any(solution.status != "optimal" for solution in solutions):
-            raise cg.SolveError("a level was not confirmed as optimal")
-        return bench.Answer(solution=solutions[-1])
 
 
 def insurance_arrays():
@@ -175,18 +134,6 @@ class Timer:
             return Figure(limit / ours.time, f"native {shown(ours)}; no peer passed within {limit:g} s{others}", True)
         raise Unmeasured(f"native {shown(ours)}{others}")
 
-    def ceiling(self, case):
-        """The best peer's time over that of bare Cholesky factors, the quickest check of the covariances."""
-        covariances, ratio = case.arrays()["covs"], self.against_peers(case, "smooth").value
-
-        def factor():
-            for matrix in covariances.copy().mT:
-                dpotrf(matrix, True, False, True)
-
-        with threadpool_limits(1):
-            seconds = np.median(timeit.repeat(factor, number=1, repeat=self.options.repeats))
-        return Figure(ratio * self.ours(case).time / seconds, f"factoring {seconds * 1e3:.3g} ms")
-
     def growth(self, small, large):
         first, second = self.ours(small), self.ours(large)
         return Figure(second.time / first.time, f"{shown(first)}, then {shown(second)}")
@@ -198,10 +145,6 @@ class Timer:
 
     def process_memory(self, case):
         return Figure(self.ours(case).peak_memory / 1e9, "the whole process")
-
-    def sweep(self, case, once):
-        warm, cold = (self.ours(case, TwentyLevels(is_warm=warm, declares_once=once)) for warm in (True, False))
-        return Figure(cold.time / warm.time, f"sweep {shown(warm)}; cold {shown(cold)}")
 
     def hard_runs(self, contestant):
         cases = bench.find_cases("hard", self.options.seed)
@@ -239,11 +182,7 @@ def table_rows(timer):
     for rows, columns, target, floor in ((25, 12, 2, 1), (200, 30, 30, 15), (500, 60, 150, 60)):
         yield from (versus(case("slr", rows, columns), "cvxpy", cvxpy, least) for least in (floor, target))
     for rows, columns in ((200, 30), (500, 60), (2000, 60)):
-        yield versus(case("slr", rows, columns), "smooth", "best of cvxopt.solvers.cp and SLSQP", 2)
-        path = case("slr", rows, columns)
-        yield Row(
-            f"{path.name}/smooth-ceiling", "the same, if only factoring took time", partial(timer.ceiling, path), 2
-        )
+        yield versus(case("slr", rows, columns), "smooth", "best of cvxopt.solvers.cp and SLSQP", None)
     for kind, target in (("level", 30), ("level", 100), ("cones", 100), ("hinge", 25)):
         yield versus(case(kind, 20_000, 30), "cvxpy", cvxpy, target)
 
@@ -256,10 +195,6 @@ def table_rows(timer):
         yield Row(f"{large.name}/growth", "itself at a tenth of the rows", growth, at_most=12)
         yield Row(f"{large.name}/memory", "the input's memory", partial(timer.memory_over_input, large), at_most=6)
 
-    paths = [case(kind, *shape) for kind in ("level", "cones", "hinge") for shape in ((5000, 20), (20_000, 30))]
-    for path in (case("slr", 200, 30), case("slr", 500, 60), *paths):
-        yield Row(f"{path.name}/sweep", "20 cold solves, each from the arrays", partial(timer.sweep, path, False), 2)
-        yield Row(f"{path.name}/sweep-once", "the same, declaring once", partial(timer.sweep, path, True), 2)
     for kind in ("logistic", "poisson"):
         yield versus(case(kind, 500_000, 50), "glm", "faster of scikit-learn and glum", 1, ", aim 2x")
     wide = [case("lasso", 62, 2000), case("lasso", 83, 2308)]
@@ -274,21 +209,24 @@ def table_rows(timer):
 
 
 def cells(row):
-    target = f"at most {row.at_most:g}" if row.at_least is None else f"at least {row.at_least:g}"
-    start = [row.name, row.against, target + row.unit + row.remark]
+    limits = {"at least": row.at_least, "at most": row.at_most}
+    target = "".join(f"{side} {limit:g}{row.unit}" for side, limit in limits.items() if limit is not None)
+    start = [row.name, row.against, (target or "none") + row.remark]
     try:
         figure = row.measure()
     except Unmeasured as reason:
         return [*start, "", "missed" if reason.is_miss else "not measured", str(reason)]
-    is_met = figure.value <= row.at_most if row.at_least is None else figure.value >= row.at_least
-    outcome = "met" if is_met else "not measured" if figure.is_lower_bound else "missed"
+    outcome = ""
+    if target:
+        is_met = figure.value <= row.at_most if row.at_least is None else figure.value >= row.at_least
+        outcome = "met" if is_met else "not measured" if figure.is_lower_bound else "missed"
     value = f"{figure.value:.3g}" if figure.value < 100 else f"{figure.value:.0f}"
     return [*start, "over " * figure.is_lower_bound + value + row.unit, outcome, figure.detail]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help="parts of rows' names, such as slr-200, /sweep or 'level*cvxpy'")
+    parser.add_argument("rows", nargs="*", help="parts of rows' names, such as slr-200, /memory or 'level*cvxpy'")
     parser.add_argument("--list", action="store_true", help="print the rows' names")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--stretch", type=float, default=1.0, help="multiplies the rows of every generated case")

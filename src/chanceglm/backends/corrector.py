@@ -140,7 +140,7 @@ class HeldRows:
     def linearised(self, x: Array) -> tuple[Array, Array]:
         """The rows' slacks at x, and their Jacobian."""
         slacks, jacobian = self.matrix @ x + self.offset, self.matrix.copy()
-        self._tangents = []
+        self._tangents: list[tuple[Array, Array]] = []
         for place, spreads, shifts in self.cones:
             vectors = spreads @ x + shifts
             norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
@@ -151,7 +151,7 @@ class HeldRows:
         return slacks, jacobian
 
     def curvature(self) -> Array | float:
-        """The cones' part of the Lagrangian's Hessian where they were last linearised: the sum of z (S'S - tt') / norm."""
+        """The cones' part of the Lagrangian's Hessian, the sum of z (S'S - tt') / norm at the last tangents t."""
         total: Array | float = 0.0
         for (place, spreads, _), (norms, tangents) in zip(self.cones, self._tangents, strict=True):
             roots = np.sqrt(self.z[place] / norms)

@@ -55,16 +55,18 @@ def _holders(builder: Builder, variable: Variable) -> list[Holder] | None:
 
     None if anything holds it in another way.
     """
+    is_penalised = any(own.key == variable.key for own, _, _ in (*builder.ridge, *builder.l1))
+    if is_penalised or variable.key in builder.substitution.definitions:
+        return None
+    if any(_holds(part, variable) for part in _other_expressions(builder)):
+        return None
     holders: list[Holder] = []
     for rows in (*builder.inequalities, *builder.cones):
         if _holds(rows.bound, variable):
             if len(holders) == 2 or (split := _split(rows.bound, variable)) is None:
                 return None
             holders.append((rows, *split))
-    is_penalised = any(own.key == variable.key for own, _, _ in (*builder.ridge, *builder.l1))
-    if is_penalised or variable.key in builder.substitution.definitions:
-        return None
-    return None if any(_holds(part, variable) for part in _other_expressions(builder)) else holders
+    return holders
 
 
 def _other_expressions(builder: Builder) -> Iterator[Expression]:

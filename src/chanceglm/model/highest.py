@@ -64,7 +64,7 @@ class Search:
         outcome: Solution | Exception
         try:
             with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
-                outcome = self.path.solve(self.problem.at({self.parameter: value}))
+                outcome = self.path.solve(self.problem.at({self.parameter: value}), value)
         except (TimeLimitError, TooLargeError):
             raise
         except (SolveError, ValueError) as error:

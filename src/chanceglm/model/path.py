@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from math import isfinite
+from math import inf, isfinite
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from chanceglm.errors import SolveError
 from chanceglm.language.expressions import Values
 from chanceglm.model.extrapolation import extrapolated
 from chanceglm.model.solution import Solution
-from chanceglm.model.solving import Options, Shared, carried_values, solve_problem
+from chanceglm.model.solving import Guide, Options, Shared, carried_values, solve_problem
 from chanceglm.program.deadline import Deadline
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from chanceglm.model.problem import Problem
 
 MOST_POINTS = 5  # earlier solutions from which the next is predicted
+MOST_GUIDES = 64  # earlier optima among which a search that jumps about looks for the nearest
 
 
 class Sweep(list[Solution]):
@@ -63,12 +64,16 @@ class Path:
         self.shared = Shared(Deadline(options.time_limit))
         #: The latest solutions with their positions, the last one first.
         self._latest: deque[tuple[Any, Solution]] = deque(maxlen=MOST_POINTS)
+        self._guides: deque[tuple[Any, Guide]] = deque(maxlen=MOST_GUIDES)
 
     def solve(self, problem: Problem, position: Any = None, *, start: Values | None = None) -> Solution:
         """The next verified answer. A `position` that is a number, such as a level, lets the start be extrapolated."""
+        if (guide := Guide.of(self.shared.last)) is not None:
+            self._guides.appendleft((self._latest[0][0], guide))
+        self.shared.last = None
         if start is None and self._latest:
             start = self._predicted(problem, position)
-        solution = solve_problem(problem, self.options, start, self.shared)
+        solution = solve_problem(problem, self.options, start, self.shared, self._nearest_guide(position))
         self._latest.appendleft((position, solution))
         return solution
 
@@ -86,15 +91,27 @@ class Path:
                 solutions.failures.append((value, error))
         return solutions
 
+    def _nearest_guide(self, position: Any) -> Guide | None:
+        """The guide from the nearest position, or from the latest if positions are not numbers."""
+        if not self._guides:
+            return None
+        if not _is_number(position):
+            return self._guides[0][1]
+        return min(self._guides, key=lambda own: abs(own[0] - position) if _is_number(own[0]) else inf)[1]
+
     def _predicted(self, problem: Problem, position: Any) -> Values:
         """The polynomial through the last solutions, at `position`; or the last solution where that would be rash."""
         knots = [knot for knot, _ in self._latest]
         history = [carried_values(solution, problem) for _, solution in self._latest]
         keys = [variable.key for variable in problem.variables if all(variable.key in values for values in history)]
-        are_numbers = all(isinstance(knot, float | Real) and isfinite(knot) for knot in (*knots, position))
+        are_numbers = all(map(_is_number, (*knots, position)))
         if len(history) < 2 or not keys or not are_numbers:
             return history[0]
         points = np.array([np.concatenate([values[key] for key in keys]) for values in history])
         ahead = np.where(points[0] == 0, 0.0, extrapolated([*map(float, knots)], points, float(position)))
         first = 0
         return {**history[0], **{key: ahead[first : (first := first + len(history[0][key]))] for key in keys}}
+
+
+def _is_number(position: Any) -> bool:
+    return isinstance(position, (float, Real)) and isfinite(position)

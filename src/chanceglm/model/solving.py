@@ -17,6 +17,7 @@ from chanceglm.backends.corrector import Corrector
 from chanceglm.backends.native import NativeBackend
 from chanceglm.backends.registry import get_backend, require_support
 from chanceglm.compiler import Compiled
+from chanceglm.compiler.presolve.scaling import Scaling
 from chanceglm.diagnosis import Diagnosis
 from chanceglm.diagnosis.existence.precedent import Precedent
 from chanceglm.errors import AccuracyWarning, InfeasibleError, SolveError, TimeLimitError
@@ -58,11 +59,32 @@ class Shared:
     deadline: Deadline
     backends: dict[str, Backend] = field(default_factory=dict)
     precedent: Precedent = field(default_factory=Precedent)
-    #: The call that gave the last optimum.
+    #: The call of a solver that gave the last answer, if that was optimal.
     last: Trial | None = None
 
 
-def solve_problem(problem: Problem, options: Options, start: Values | None, shared: Shared) -> Solution:
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """The `corrector` that starts from an earlier optimum's multipliers, which are in the units of its `scaling`."""
+
+    scaling: Scaling
+    corrector: Corrector
+
+    @classmethod
+    def of(cls, trial: Trial | None) -> Guide | None:
+        if trial is None or trial.answer is None:
+            return None
+        corrector = Corrector.following(trial.compiled.program, trial.answer.x, trial.result)
+        return None if corrector is None else cls(trial.compiled.scaling, corrector)
+
+    def serves(self, compiled: Compiled, backend: Backend) -> bool:
+        """It is one of the native backend's shortcuts, for the same problem in the same form."""
+        return compiled.scaling is self.scaling and isinstance(backend, NativeBackend) and backend.shortcuts
+
+
+def solve_problem(
+    problem: Problem, options: Options, start: Values | None, shared: Shared, guide: Guide | None = None
+) -> Solution:
     began = time.perf_counter()
     trials = Trials(options.tol, shared.deadline)
     compiled = problem.compiled
@@ -71,7 +93,7 @@ def solve_problem(problem: Problem, options: Options, start: Values | None, shar
     with watched(options.verbose):
         report("%r", compiled.program)
         try:
-            best = _best_trial(trials, diagnosis, options, start, shared)
+            best = _best_trial(trials, diagnosis, options, start, shared, guide)
             reports = _reports(best)
             remarks = (*compiled.remarks, *_wedged_remarks(best, reports, diagnosis))
             doubt = _doubt(trials, best, diagnosis)
@@ -107,14 +129,16 @@ def solve_problem(problem: Problem, options: Options, start: Values | None, shar
     )
 
 
-def _best_trial(trials: Trials, diagnosis: Diagnosis, options: Options, start: Values | None, shared: Shared) -> Trial:
+def _best_trial(
+    trials: Trials, diagnosis: Diagnosis, options: Options, start: Values | None, shared: Shared, guide: Guide | None
+) -> Trial:
     """The trial whose answer the user gets. If none has one, the error that says why is raised."""
     compiled = diagnosis.compiled
     backend, others = _backends(compiled, options, shared)
     x = None if start is None else compiled.point(start)
     missed: tuple[Attempt, ...] = ()
-    if x is not None and (corrector := _corrector(compiled, backend, shared.last)) is not None:
-        if trials.is_proved(corrected := trials.run(compiled, corrector, x)):
+    if x is not None and guide is not None and guide.serves(compiled, backend):
+        if trials.is_proved(corrected := trials.run(compiled, guide.corrector, x)):
             return corrected
         missed = trials.candidates.pop().result.attempts
     first = trials.run(compiled, backend, x)
@@ -129,15 +153,6 @@ def _best_trial(trials: Trials, diagnosis: Diagnosis, options: Options, start: V
     if (best := trials.best()).answer is None:
         _explain_failure(best, diagnosis)
     return best
-
-
-def _corrector(compiled: Compiled, backend: Backend, last: Trial | None) -> Corrector | None:
-    """The native backend's shortcut from the last optimum, if that was of the same problem under the same scaling."""
-    if last is None or last.answer is None or last.compiled.scaling is not compiled.scaling:
-        return None
-    if not isinstance(backend, NativeBackend) or not backend.shortcuts:
-        return None
-    return Corrector.following(last.compiled.program, last.answer.x, last.result)
 
 
 def _backends(compiled: Compiled, options: Options, shared: Shared) -> tuple[Backend, Sequence[str | Backend]]:

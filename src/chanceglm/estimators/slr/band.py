@@ -91,7 +91,7 @@ class Band:
             return self.free
         if ratio not in self.solved:
             problem = self._posed(ratio * multiplier(LEVEL))
-            w = self._path.solve(problem, start={problem.w.key: self._start(ratio)}).values[problem.w.key]
+            w = self._path.solve(problem, ratio, start={problem.w.key: self._start(ratio)}).values[problem.w.key]
             if self.free is None and self.spreads(w).max() < SLACK * ratio:
                 self._keep_free(w)
             else:
