@@ -36,7 +36,7 @@ def test_a_bound_is_held_or_released_as_the_costs_need(last_cost, was_held):
 def test_it_gives_up_at_an_apex_or_far_away(start):
     corrector = Corrector([np.zeros(3), np.array([5.0])])
     result = corrector.solve(on_ball([-3.0, -4.0, 0.0]), tol=1e-6, time_limit=None, start=np.array(start))
-    assert (result.status, result.iterations) == ("failed", 1)
+    assert (result.status, result.x) == ("failed", None)
 
 
 def test_a_sweep_uses_it_and_records_where_it_gave_up():

@@ -117,6 +117,22 @@ def test_the_answer_and_its_multiplier_follow_both_parameters():
     assert problem.solve()[level] == level.value == 0.9
 
 
+def test_an_equality_is_priced_by_its_parameter_on_either_side():
+    # The least sum of (w - 2)^2 with a total of p is (p - 6)^2 / 3.
+    p = cg.Parameter(1.0)
+    for equality in (w.sum() == p, p == w.sum()):
+        path = cg.Problem(near, [equality]).sweep(p, [3.0, 3.3])
+        assert_allclose([own.constraints["multiplier"][0] for own in path], [-2.0, -1.8], rtol=1e-6)
+
+
+def test_a_sweep_out_of_time_warns_at_its_callers_line():
+    p = cg.Parameter(0.9)
+    problem = cg.Problem(*USES["ridge"][1](p))
+    with pytest.warns(cg.AccuracyWarning, match="time limit") as warned:
+        problem.sweep(p, [1.0, 2.0], time_limit=0)
+    assert [warning.filename for warning in warned] == [__file__] * 2
+
+
 def test_an_array_may_be_infinite_in_some_entries():
     caps = cg.Parameter([1.0, 1.0, 1.0])
     path = cg.Problem(near, [cg.between(-caps, w, caps)]).sweep(caps, [[1, np.inf, 0.5], 1.5, [np.inf, 0, 3]])
@@ -231,6 +247,7 @@ def test_a_parameter_with_no_highest_value():
         (lambda p: p**2, "for the power itself"),
         (lambda p: cg.Normal(0.0, std=p), "cg.sweep"),
         (lambda p: cg.l1(w, weights=p), "cg.sweep"),
+        (lambda p: rows + p, "cg.sweep"),
         (lambda p: cg.Quantile(p), "cg.sweep"),
         (lambda p: cg.Huber(p), "cg.sweep"),
         (lambda p: cg.Prob(one @ w <= 1) >= b, "problem.highest"),

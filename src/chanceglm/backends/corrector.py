@@ -9,10 +9,10 @@ is not near, the method gives up at once and leaves the program to a full solver
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
-from scipy.linalg.lapack import dgesv
+from scipy.linalg.lapack import dgetrf, dgetrs
 
 from chanceglm.backends.base import Backend, Result
 from chanceglm.program import AffineMap, Array, Duals, Program, Spread
@@ -22,8 +22,8 @@ from chanceglm.program.optimality import point_size
 MOST_VARIABLES = 100  # up to which a dense KKT system costs less than a solver's preparations
 MOST_HESSIAN_WORK = 1e7  # multiplications; a costlier Hessian is better updated than computed again
 MOST_STEPS = 12  # a full solver would by then have finished
-LONGEST_STEP = 0.3  # of the point's size: after a longer one, the rows that bind are not the ones held
-SHORT_STEP = 1e-3  # of the point's size: after a shorter one, the Hessian is as good as new
+LONGEST_STEP = 1.0  # of the point's size: after a longer one, the rows that bind are not the ones held
+SHORT_STEP = 1e-3  # of the point's size: after a shorter one, the KKT matrix is as good as new
 ARRIVED = 3.0  # tolerances: after a step so short, what is left is about its square
 INSET = 3e-4  # of the tolerance, by which a cone is aimed inside: more than the last step misses it by
 METHOD = "Newton steps on the rows that bound last"
@@ -62,25 +62,30 @@ class Corrector(Backend):
     def solve(self, program: Program, *, tol: float, time_limit: float | None, start: Array | None) -> Result:
         assert start is not None
         held = HeldRows(program, self.multipliers, INSET * tol)
-        x, size, hessian = start, point_size(start), None
-        for steps in range(1, MOST_STEPS + 1):
-            if len(held.z) > program.size:
-                break
+        x, size, factors = start, point_size(start), None
+        steps = 0
+        while steps < MOST_STEPS and len(held.z) <= program.size:
+            steps += 1
             misses, jacobian = held.linearised(x)
-            if hessian is None:
-                hessian = _objective_hessian(program, x) + held.curvature()
-            step, held.z = _newton_step(hessian, jacobian, program.gradient(x), misses)
-            length = np.abs(step).max() / size
-            if not length <= LONGEST_STEP:
+            if factors is None:
+                factors = _factored(_objective_hessian(program, x) + held.curvature(), jacobian)
+            residual = np.concatenate([program.gradient(x) - held.z @ jacobian, misses])
+            change = dgetrs(*factors, residual)[0]
+            length = np.abs(change[: len(x)]).max() / size
+            if not length <= LONGEST_STEP:  # as it is not if the system is singular
                 break
-            x = x + step
-            if held.release() or length > SHORT_STEP:
-                hessian = None
+            x = x - change[: len(x)]
+            held.z += change[len(x) :]
+            if held.release():
+                factors = None
+            elif length > SHORT_STEP:
+                held.hold_broken(x)
+                factors = None
             elif length <= ARRIVED * tol:
                 x = held.on_bounds(x)
                 if not held.hold_broken(x):
                     return Result("optimal", x, held.duals(), steps, method=METHOD)
-                hessian = None
+                factors = None
         return Result("failed", iterations=steps, method=METHOD)
 
 
@@ -91,15 +96,14 @@ def _objective_hessian(program: Program, x: Array) -> Array:
     return hessian
 
 
-def _newton_step(hessian: Array, jacobian: Array, gradient: Array, misses: Array) -> tuple[Array, Array]:
-    """The d and z with H d - J'z = -gradient and J d = -misses. The step is infinite if the system is singular."""
-    size = len(gradient)
-    system = np.zeros((size + len(misses), size + len(misses)), order="F")
+def _factored(hessian: Array, jacobian: Array) -> tuple[Array, Array]:
+    """The LU factors of the KKT matrix [H J'; J 0], and their pivots."""
+    size = len(hessian)
+    system = np.zeros((size + len(jacobian), size + len(jacobian)), order="F")
     system[:size, :size] = hessian
     system[size:, :size] = jacobian
     system[:size, size:] = jacobian.T
-    *_, solution, failed = dgesv(system, -np.concatenate([gradient, misses]), overwrite_a=True)
-    return np.full(size, np.inf) if failed else solution[:size], -solution[size:]
+    return dgetrf(system, overwrite_a=True)[:2]
 
 
 class HeldRows:
@@ -111,7 +115,7 @@ class HeldRows:
     def __init__(self, program: Program, multipliers: list[Array], inset: float) -> None:
         self.program, self.inset = program, inset
         self.batches = program.batches()
-        self.firsts = np.cumsum([0, *(bound.rows for bound, _ in self.batches)])
+        self.firsts = [0, *accumulate(bound.rows for bound, _ in self.batches)]
         self.is_equality = np.zeros(self.firsts[-1], dtype=bool)
         first = len(program.inequalities)
         self.is_equality[self.firsts[first] : self.firsts[first + len(program.equalities)]] = True
@@ -181,7 +185,7 @@ class HeldRows:
     def on_bounds(self, x: Array) -> Array:
         """The point with each variable that a row holds alone exactly on its bound, so that a zero is a zero."""
         linear = self.matrix[: self.cones[0][0].start if self.cones else None]
-        if len(linear) and len(alone := np.flatnonzero(np.count_nonzero(linear, axis=1) == 1)):
+        if len(linear) and len(alone := np.flatnonzero((linear != 0).sum(axis=1) == 1)):
             columns = linear[alone].nonzero()[1]
             x[columns] = 0.0 - self.offset[alone] / linear[alone, columns]
         return x
@@ -192,8 +196,8 @@ class HeldRows:
         return every
 
     def duals(self) -> Duals:
-        every, firsts = self._multipliers(), self.firsts.tolist()
-        parts = tuple(every[start:stop] for start, stop in pairwise(firsts))
+        every = self._multipliers()
+        parts = tuple(every[start:stop] for start, stop in pairwise(self.firsts))
         first_equality = len(self.program.inequalities)
         first_cone = first_equality + len(self.program.equalities)
         return Duals(parts[:first_equality], parts[first_equality:first_cone], parts[first_cone:])

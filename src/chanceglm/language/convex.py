@@ -114,7 +114,8 @@ class Convex(Operand):
             raise TypeError("a loss or penalty can be multiplied only by a non-negative number or a cg.Parameter")
         _require_one_multiple(other.size)
         weight = other.reshape(())
-        return Convex(tuple((own * weight, atom) for own, atom in self.atoms), self.affine * weight)
+        affine = self.affine * weight if self.affine.terms or self.affine.constant.any() else self.affine
+        return Convex(tuple((own * weight, atom) for own, atom in self.atoms), affine)
 
     def __le__(self, other: Any) -> constraints.Constraint:
         if isinstance(other, Convex):

@@ -202,7 +202,11 @@ class Expression(Operand):
         return NotImplemented if self.outranked_by(other) else constraints.Linear.ordering(other, self)
 
     def __eq__(self, other: Any) -> Any:
-        return NotImplemented if self.outranked_by(other) else constraints.Linear(self - other, is_equality=True)
+        if self.outranked_by(other):
+            return NotImplemented
+        # A Parameter counts as the right-hand side, as a number does, which fixes the sign of the multiplier.
+        is_reflected = self.is_parametric and isinstance(other, Expression) and other.has_variables
+        return constraints.Linear(other - self if is_reflected else self - other, is_equality=True)
 
     def __lt__(self, other: Any) -> Any:
         return NotImplemented if self.outranked_by(other) else refuse_strict()

@@ -12,7 +12,7 @@ from chanceglm.language.events import Comparable, Event, Magnitude
 from chanceglm.language.expressions import NOT_A_FACTOR, Expression, Shape, Values, affine, common_shape, fixed
 from chanceglm.language.inputs import numbers
 from chanceglm.language.noise import Deviation, Entries, Noise, Projection, independent_deviations, merged
-from chanceglm.language.operand import Operand
+from chanceglm.language.operand import PARAMETER_USES, Operand
 from chanceglm.program import Array
 
 if TYPE_CHECKING:
@@ -177,7 +177,7 @@ class RandomOperand(Comparable):
         if isinstance(other, RandomOperand) and len(self.shape) == len(other.shape) == 2:
             return RandomSum.of(self) + other
         if len(self.shape) < 2 or isinstance(other, Operand):
-            return self.random() + other
+            return self._beside(other) + other
         view, shift = self.view(), numbers(other, "the shift of random rows")
         if common_shape(self.shape, shift.shape) != self.shape:
             raise ValueError(f"a shift of shape {shift.shape} does not fit random rows of shape {self.shape}")
@@ -185,11 +185,17 @@ class RandomOperand(Comparable):
 
     def __mul__(self, other: Any) -> Any:
         if len(self.shape) < 2 or isinstance(other, Operand):
-            return self.random() * other
+            return self._beside(other) * other
         view, factors = self.view(), numbers(other, "the factor of random rows")
         if factors.shape not in ((), (self.shape[0], 1)):
             raise ValueError("random rows take one factor, or an (n, 1) column of them; for columns write x @ (c * w)")
         return RandomView(view.source, self.shape, view.rows, view.scale * factors.ravel(), view.dense_mean() * factors)
+
+    def _beside(self, other: Any) -> RandomExpression:
+        """The rows as a random expression, for arithmetic with `other`."""
+        if isinstance(other, Operand) and other.is_parametric and self.shape[1:] not in ((), (1,)):
+            raise TypeError(f"a Parameter cannot shift or scale random rows, only add to x @ w: {PARAMETER_USES}")
+        return self.random()
 
     def __abs__(self) -> Magnitude:
         return abs(self.random())

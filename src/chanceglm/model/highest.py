@@ -33,10 +33,11 @@ UNDECIDED_WIDTH = 1e3  # tolerances above the answer, within which a problem is 
 
 @dataclass(frozen=True)
 class Probe:
-    """What came of solving at one value."""
+    """What came of solving at one value, and the warnings that the user gets if it is the answer."""
 
     value: float
     outcome: Solution | Exception
+    warned: list[warnings.WarningMessage]
 
     @property
     def is_feasible(self) -> bool:
@@ -62,14 +63,14 @@ class Search:
 
     def probe(self, value: float) -> Probe:
         outcome: Solution | Exception
-        try:
-            with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+        with warnings.catch_warnings(record=True, action="always", category=AccuracyWarning) as warned:
+            try:
                 outcome = self.path.solve(self.problem.at({self.parameter: value}), value)
-        except (TimeLimitError, TooLargeError):
-            raise
-        except (SolveError, ValueError) as error:
-            outcome = error
-        self.probes.append(Probe(value, outcome))
+            except (TimeLimitError, TooLargeError):
+                raise
+            except (SolveError, ValueError) as error:
+                outcome = error
+        self.probes.append(Probe(value, outcome, warned or []))
         if self.path.shared.deadline.passed:
             raise TimeLimitError(f"The time limit passed before the highest {self.parameter.name} was found.")
         return self.probes[-1]
@@ -124,4 +125,6 @@ def highest(problem: Problem, parameter: Parameter, path: Path) -> Solution:
     if not any(probe.is_refused or isinstance(probe.outcome, InfeasibleError) for probe in above):
         message = f"No point was found above {parameter.name} = {low.value:.9g}, but none was shown not to exist."
         warnings.warn(message, AccuracyWarning, stacklevel=3)
+    for warning in low.warned:
+        warnings.warn(warning.message, stacklevel=3)
     return low.outcome

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -108,7 +109,7 @@ def solve_problem(
     if best.backend.proves_optimality and not is_optimal:
         cause = "the time limit passed" if best.result.status == "time_limit" else f"it reported {best.words}"
         message = f"The answer of backend {best.backend.name!r} is feasible but not confirmed as optimal"
-        warnings.warn(doubt or f"{message} to {options.tol:g}; {cause}.", AccuracyWarning, stacklevel=4)
+        warnings.warn(doubt or f"{message} to {options.tol:g}; {cause}.", AccuracyWarning, stacklevel=_callers_depth())
     return Solution(
         problem=problem,
         status="optimal" if is_optimal else "feasible",
@@ -127,6 +128,15 @@ def solve_problem(
         solve_time=trials.seconds,
         verify_time=time.perf_counter() - began - compile_time - trials.seconds,
     )
+
+
+def _callers_depth() -> int:
+    """The `stacklevel` at which a warning names the line that called `solve` or `sweep`."""
+    frame, depth = inspect.currentframe(), 0
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+        depth += 1
+    return depth
 
 
 def _best_trial(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -165,15 +165,6 @@ class Program:
         """The inequalities, the equalities and the cones in that order, each as its affine part and its norms."""
         linear = ((rows, None) for rows in (*self.inequalities, *self.equalities))
         return [*linear, *((cone.bound, cone.spread) for cone in self.cones)]
-
-    def skeleton(self) -> list[Any]:
-        """The matrices, the targets and which variables are penalised: what stays along a path of levels or bounds."""
-        parts: list[Any] = [len(self.losses), len(self.inequalities), len(self.equalities), len(self.cones)]
-        for rows in self.maps():
-            parts += rows.matrix_parts
-        for loss in self.smooth_losses:
-            parts += len(loss.predictors), loss.y
-        return [*parts, *(spread.factored()[0] for spread in self.spreads()), self.unpenalised()]
 
     def objective(self, x: Array) -> float:
         return float(self.penalty(x) + self._term_totals(x)) + sum(loss.total(loss.eta(x)) for loss in self.losses)
