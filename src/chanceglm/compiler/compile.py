@@ -54,8 +54,7 @@ class Compiler:
         lowering = Lowering(draft.builder, variables, draft.lifted, template.lowering if template else None)
         lowered, origins = lowering.program()
         if template is not None and lowering.follows and (found := template.presolved.repeated(lowered, origins)):
-            is_same_objective = objective is template.draft.objective
-            stakes = None if is_same_objective else objective_stakes(objective, lowering.map)
+            stakes = None if draft.terms == template.draft.terms else objective_stakes(objective, lowering.map)
             known = template.compiled
             return _compiled(draft, known.ranges, *found, known.scaling, stakes or known.program.stakes, known.remarks)
         ranges = _ranges(draft, lowering)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,24 +15,23 @@ from chanceglm.compiler.lifting import lift_slacks
 from chanceglm.compiler.origins import Origin
 from chanceglm.compiler.rewrites.atoms import minimise_atom, rewrite_bounded
 from chanceglm.compiler.rewrites.chance import rewrite_chance
-from chanceglm.compiler.rewrites.levels import minimise_at_level
+from chanceglm.compiler.rewrites.levels import Implied, minimise_at_level
 from chanceglm.language.constraints import Bounded, Chance, Constraint, Linear
 from chanceglm.language.convex import Atom, Convex
 from chanceglm.language.expressions import Expression, Values, Variable
 from chanceglm.language.losses import LossTerm
 from chanceglm.language.traversal import affine_parts
+from chanceglm.program import Array
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """What one constraint, or one multiple of an atom of the objective, was rewritten as, from the slot `first` on."""
+    """One declaration, rewritten: a `declared` constraint, or a term with its `value` and `implied` events."""
 
-    source: Constraint | Atom
-    factor: float
-    first: int
     builder: Builder
-    declared: list[Declared]
-    value: Evaluator | None = None
+    declared: Declared | None = None
+    value: tuple[float, Evaluator] | None = None
+    implied: Sequence[Implied] = ()
 
 
 class Draft:
@@ -54,34 +53,52 @@ class Draft:
         self.builder: Builder = Builder(linear=[self._affine])
         if earlier is not None:
             self.builder.scenarios = earlier.builder.scenarios
-        self.parts: list[Part] = []
+        #: Each part, after the call that wrote it.
+        self.parts: list[tuple[tuple[Any, ...], Part]] = []
         self.declared: list[Declared] = []
         substituted = _substitute(self.builder, [constraint for _, constraint in constraints]) if presolve else ()
         #: The equalities that define variables, by their positions.
         self.defining: dict[int, Constraint] = {k: constraints[k][1] for k in substituted}
         # A rewrite may rest on the definitions, as that of a band which an equality centres does.
         self._may_keep = earlier is not None and earlier.defining == self.defining
-        lent = iter(() if earlier is None else earlier.parts)
+        self._lent = iter(() if earlier is None else earlier.parts)
         for k, (name, constraint) in enumerate(constraints):
-            write = partial(_constrain, name, is_substituted=k in self.defining)
-            self._add(constraint, 1.0, next(lent, None), write)
+            self._add(_constrain, name, constraint, self._next_slot, k in self.defining)
         for factor, atom in objective.atoms:
-            self._add(atom, factor, next(lent, None), partial(_minimise, factor))
+            if not isinstance(atom, LossTerm) or atom.risks is None:
+                self._add(_minimise, factor, atom)
+                continue
+            for implied in self._add(
+                _minimise_at_level, factor, atom.family, atom.y, atom.argument, atom.weights
+            ).implied:
+                self._add(_imply, implied, atom.risks, self._next_slot)
         self.lifted = _lift(self.builder, variables if presolve else (), self.declared)
 
-    def _add(self, source: Constraint | Atom, factor: float, part: Part | None, write: Callable[..., Part]) -> None:
-        """Take over the earlier `part` if it says the same, and otherwise `write` a new one."""
-        first = self.declared[-1].slots.stop if self.declared else 1
-        if part is None or not self._may_keep or (part.source, part.factor, part.first) != (source, factor, first):
+    @property
+    def _next_slot(self) -> int:
+        return self.declared[-1].slots.stop if self.declared else 1
+
+    @property
+    def terms(self) -> list[tuple[float, Evaluator]]:
+        """The factor and the value of each atom of the objective. A term that was kept is the same object."""
+        return [part.value for _, part in self.parts if part.value is not None]
+
+    def _add(self, write: Callable[..., Part], *arguments: Any) -> Part:
+        """Add `write(a new builder, *arguments)`, or the earlier part in this place if it came of the same call."""
+        call = (write, *arguments)
+        earlier_call, part = next(self._lent, ((), None))
+        if part is None or not self._may_keep or not all(map(_is_same, call, earlier_call)):
             spare = [] if part is None else part.builder.auxiliaries.copy()
-            part = write(Builder(self.builder.substitution, self.builder.scenarios, spare), source, first)
-        self.parts.append(part)
+            part = write(Builder(self.builder.substitution, self.builder.scenarios, spare), *arguments)
+        self.parts.append((call, part))
         self.builder.extend(part.builder)
-        self.declared += part.declared
+        if part.declared is not None:
+            self.declared.append(part.declared)
+        return part
 
     def evaluator(self) -> Callable[[Values], float]:
         """The objective without its constant, as a function of the variables' values."""
-        affine, terms = self._affine, [(part.factor, part.value) for part in self.parts if part.value is not None]
+        affine, terms = self._affine, self.terms
         return lambda values: (
             affine.evaluate(values).item() + sum(factor * value(values).item() for factor, value in terms)
         )
@@ -102,22 +119,29 @@ def _declare(
     return Declared(name, constraint, rewrite, slice(first, first + len(slots)), is_implied, is_substituted)
 
 
-def _constrain(name: str, builder: Builder, constraint: Constraint, first: int, *, is_substituted: bool) -> Part:
-    entry = _declare(builder, name, constraint, first, is_substituted=is_substituted)
-    return Part(constraint, 1.0, first, builder, [entry])
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (isinstance(one, int | float | str) and one == other)
 
 
-def _minimise(factor: float, builder: Builder, atom: Atom, first: int) -> Part:
-    if not isinstance(atom, LossTerm) or atom.risks is None:
-        return Part(atom, factor, first, builder, [], minimise_atom(builder, factor, atom))
-    value, implied_constraints = minimise_at_level(builder, factor, atom)
-    declared: list[Declared] = []
-    for implied in implied_constraints:
-        slot = declared[-1].slots.stop if declared else first
-        entry = _declare(builder, str(implied.chance.name), implied.chance, slot, is_implied=True)
-        guarantee = weakest([entry.rewrite.guarantee, "exact" if implied.is_exact else "conservative"])
-        declared.append(replace(entry, rewrite=replace(entry.rewrite, guarantee=guarantee), settle=implied.settle))
-    return Part(atom, factor, first, builder, declared, value)
+def _constrain(builder: Builder, name: str, constraint: Constraint, first: int, is_substituted: bool) -> Part:
+    return Part(builder, _declare(builder, name, constraint, first, is_substituted=is_substituted))
+
+
+def _minimise(builder: Builder, factor: float, atom: Atom) -> Part:
+    return Part(builder, value=(factor, minimise_atom(builder, factor, atom)))
+
+
+def _minimise_at_level(builder: Builder, factor: float, *term: Any) -> Part:
+    """`term` is a LossTerm's fields without its risks, so that a new level leaves this part as it is."""
+    value, implied = minimise_at_level(builder, factor, LossTerm(*term))
+    return Part(builder, value=(factor, value), implied=implied)
+
+
+def _imply(builder: Builder, implied: Implied, risks: Array, first: int) -> Part:
+    chance, settle = implied.at(risks)
+    entry = _declare(builder, implied.name, chance, first, is_implied=True)
+    guarantee = weakest([entry.rewrite.guarantee, "exact" if implied.is_exact else "conservative"])
+    return Part(builder, replace(entry, rewrite=replace(entry.rewrite, guarantee=guarantee), settle=settle))
 
 
 def _lift(builder: Builder, variables: Sequence[Variable], declared: list[Declared]) -> dict[int, int]:

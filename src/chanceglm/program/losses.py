@@ -121,7 +121,11 @@ class Loss:
                 return LossAt(eta, self.total(eta), first, second, self.adjoint(first))
         etas, values, firsts, seconds, gradients = zip(*(self.take(rows).at(x) for rows in blocks), strict=True)
         return LossAt(
-            np.concatenate(etas), sum(values), np.concatenate(firsts), np.concatenate(seconds), np.sum(gradients, axis=0)
+            np.concatenate(etas),
+            sum(values),
+            np.concatenate(firsts),
+            np.concatenate(seconds),
+            np.sum(gradients, axis=0),
         )
 
     def total(self, eta: Array) -> float:

@@ -19,21 +19,29 @@ from chanceglm.program import Array
 MOST_SECANT_STEPS = 30
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Implied:
-    """A constraint that a loss at a level needs, and whether the losses on its new variables are the exact bound.
+    """An event that some `rows` of a loss at a level need, and whether the losses on its new variables are exact.
 
     `settle` gives those variables their best values for the coefficients.
     """
 
-    chance: Chance
+    name: str
+    event: Event
+    rows: Array
     is_exact: bool
-    settle: Settle | None
+    settle: Settle
+
+    def at(self, risks: Array) -> tuple[Chance, Settle | None]:
+        """The constraint at the loss's risks, and what settles its variables, if anything can."""
+        own = risks[self.rows]
+        # Under a level of 1/2 a band's slack is a probability, and says nothing of how far its ends can move.
+        is_distance = np.isinf(self.event.upper.constant[0]) or own.max() <= 0.5
+        return Chance((self.event,), (own,), name=self.name), self.settle if is_distance else None
 
 
 def minimise_at_level(builder: Builder, factor: float, term: LossTerm) -> tuple[Evaluator, list[Implied]]:
-    """Add factor * term to the objective. Gives its value, and the constraints that it needs."""
-    assert term.risks is not None
+    """Add factor * term to the objective. Gives its value and the events that it needs, whatever the level."""
     family, falling = term.family, term.family.recession(term.y)
     parts: list[Evaluator] = []
     constant, constraints = 0.0, []
@@ -43,11 +51,7 @@ def minimise_at_level(builder: Builder, factor: float, term: LossTerm) -> tuple[
         parts.append(minimise_atom(builder, factor, loss))
 
     def require(rows: Array, event: Event, settle: Settle, *, is_exact: bool) -> None:
-        assert term.risks is not None
-        chance = Chance((event,), (term.risks[rows],), name=f"{family.name} loss level")
-        # Under a level of 1/2 a band's slack is a probability, and says nothing of how far its ends can move.
-        is_distance = np.isinf(event.upper.constant[0]) or chance.risks[0].max() <= 0.5
-        constraints.append(Implied(chance, is_exact, settle if is_distance else None))
+        constraints.append(Implied(f"{family.name} loss level", event, rows, is_exact, settle))
 
     if len(rows := np.flatnonzero((falling != 0) & (term.weights > 0))):
         # A monotone loss is at most loss(t) exactly when eta is on the falling side of t.
