@@ -16,8 +16,8 @@ from scipy.linalg.lapack import dgetrf, dgetrs
 
 from chanceglm.backends.base import Backend, Result
 from chanceglm.program import AffineMap, Array, Duals, Program, Spread
+from chanceglm.program.acceptance import point_size
 from chanceglm.program.affine import ROUNDING
-from chanceglm.program.optimality import point_size
 
 MOST_VARIABLES = 100  # up to which a dense KKT system costs less than a solver's preparations
 MOST_HESSIAN_WORK = 1e7  # multiplications; a costlier Hessian is better updated than computed again

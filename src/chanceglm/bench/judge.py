@@ -18,10 +18,10 @@ from chanceglm.errors import AccuracyWarning, InfeasibleError, SeparationError, 
 from chanceglm.language.expressions import Variable
 from chanceglm.model.clearance import cleared
 from chanceglm.model.problem import Problem
-from chanceglm.model.verifier import FEASIBILITY, Verdict, verify
+from chanceglm.model.verifier import Verdict, verify
 from chanceglm.program import Array
+from chanceglm.program.acceptance import FEASIBILITY, objective_size
 from chanceglm.program.deadline import Deadline
-from chanceglm.program.optimality import objective_size
 
 VERDICTS = {InfeasibleError: "infeasible", UnboundedError: "unbounded", SeparationError: "separated"}
 REFERENCE_TRIES = (("native", 1e-9), ("native", 1e-8), ("clarabel", 1e-8), ("native", 1e-6), ("clarabel", 1e-6))

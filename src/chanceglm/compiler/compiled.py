@@ -15,7 +15,7 @@ from chanceglm.language.constraints import Constraint
 from chanceglm.language.convex import Convex
 from chanceglm.language.expressions import Expression, Values, Variable
 from chanceglm.program import Array, Duals, Expansion, Program
-from chanceglm.program.optimality import point_size
+from chanceglm.program.acceptance import point_size
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,11 @@ from chanceglm.language.convex import L1, Abs, Atom, Convex, Norm, SumSquares
 from chanceglm.language.expressions import Expression
 from chanceglm.language.losses import LossTerm
 from chanceglm.program import AffineMap, Array, Program, Stakes
+from chanceglm.program.acceptance import LEAST_SHARE, objective_size
 from chanceglm.program.affine import LAST_DIGIT, sampled_rows
-from chanceglm.program.optimality import LEAST_SHARE, objective_size
 
 UNEVEN = 100.0  # how many times lighter than the average some rows may be before they get a finer tolerance
+UNEVEN_KINKS = 3.0  # what is then forgiven a kinked loss, whose predictors no Newton step checks
 MANY_ROWS = 100  # from which an objective counts as zero only below the stake of one row
 SAMPLE_ROWS = 2000
 MOST_COLUMNS = 1000  # up to which every direction is examined, and not only every column
@@ -33,6 +34,9 @@ def objective_stakes(objective: Convex, lower: Callable[[Expression], AffineMap]
         return None
     floor = min(floors)
     terms = [(factor * _row_stakes(atom), atom) for factor, atom in objective.atoms if _has_targets(atom)]
+    # Beside a loss, a lighter norm is a penalty or a tie-break, and asks for no finer tolerance than the loss does.
+    least = min((stakes.mean() for stakes, atom in terms if isinstance(atom, LossTerm)), default=0.0)
+    terms = [(stakes if isinstance(atom, LossTerm) else np.maximum(stakes, least), atom) for stakes, atom in terms]
     total = sum(float(stakes.sum()) for stakes, _ in terms)
     rows = sum(len(stakes) for stakes, _ in terms)
     if all(UNEVEN * rows * stakes.min(where=stakes > 0, initial=np.inf) >= total for stakes, _ in terms):
@@ -40,7 +44,8 @@ def objective_stakes(objective: Convex, lower: Callable[[Expression], AffineMap]
     design = AffineMap.stack([lower(_predictor(atom)) for _, atom in terms])
     is_counted = np.concatenate([_weights(atom) > 0 for _, atom in terms])
     share = _least_share(design, np.concatenate([stakes for stakes, _ in terms]), is_counted)
-    return Stakes(floor, total, min(1.0, UNEVEN * share))
+    is_kinked = any(isinstance(atom, LossTerm) and not atom.family.differentiable for _, atom in terms)
+    return Stakes(floor, total, min(1.0, (UNEVEN_KINKS if is_kinked else UNEVEN) * share))
 
 
 def size_at_stake(objective: Convex, program: Program, x: Array, value: float) -> float:

@@ -7,6 +7,7 @@ nearby. It is found in units of the miss itself and so, as in iterative refineme
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
@@ -15,11 +16,11 @@ import numpy as np
 
 from chanceglm.compiler import Compiled
 from chanceglm.model.routing import for_small_step
-from chanceglm.model.verifier import FINEST, Verdict, verify, verify_values
+from chanceglm.model.verifier import Verdict, verify, verify_values
 from chanceglm.program import AffineMap, Array, ConeBatch, NonconvexRows, Program, Spread
+from chanceglm.program.acceptance import FINEST, point_size
 from chanceglm.program.affine import ROUNDING, TINY
 from chanceglm.program.deadline import Deadline
-from chanceglm.program.optimality import point_size
 
 MOST_ROUNDS = 4
 REACH = 100.0  # the rows within so many misses of their bounds are the ones that the step must respect
@@ -75,6 +76,8 @@ def _moved_inside(
         step = None if is_elastic else nearby.shortest_step(deadline, is_elastic=False)
         if step is None and is_last_resort:
             is_elastic, step = True, nearby.shortest_step(deadline, is_elastic=True)
+            if step is None:  # magnified as they are, even rows that conflict only by rounding allow no step
+                step = nearby.eased().shortest_step(deadline, is_elastic=True)
         if step is None or not np.isfinite(step).all():
             break
         changes = compiled.direction(step)
@@ -144,6 +147,15 @@ class Neighbourhood:
             tangent = _secant_plane(rows, x)
             batches.append(Batch(tangent, None, rows.slack(x), np.full(tangent.rows, TINY)))
         return batches
+
+    def eased(self) -> Neighbourhood:
+        """The same rows, with each inequality eased by a last digit or two of the point."""
+        give, eased = ROUNDING / 8 * max(1.0, float(np.abs(self.x).max())), copy(self)
+        eased.batches = [
+            batch if batch.is_equality else replace(batch, slacks=batch.slacks + give * batch.lengths)
+            for batch in self.batches
+        ]
+        return eased
 
     def shortest_step(self, deadline: Deadline, *, is_elastic: bool) -> Array | None:
         """The step, or None if there is none. An elastic one may give up clearances, at a price."""

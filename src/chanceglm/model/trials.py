@@ -12,11 +12,11 @@ from chanceglm.backends.base import Backend, Result, attempt_of
 from chanceglm.compiler import Compiled
 from chanceglm.model.clearance import cleared
 from chanceglm.model.rescaling import unseen_moves
-from chanceglm.model.verifier import FINEST, Verdict, verify
+from chanceglm.model.verifier import Verdict, verify
 from chanceglm.program import Array, Duals, Expansion
+from chanceglm.program.acceptance import FINEST, predictors_agree
 from chanceglm.program.deadline import Deadline
 from chanceglm.program.limits import TooLargeError
-from chanceglm.program.optimality import predictors_agree
 
 PRICED_CLEARANCES = 20.0  # the most that the step inside aims for, in its first two rounds
 

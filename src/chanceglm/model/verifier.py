@@ -15,11 +15,9 @@ from chanceglm.compiler.builder import Measure, Measures
 from chanceglm.compiler.stakes import size_at_stake
 from chanceglm.language.expressions import Values
 from chanceglm.program import Array, Duals
+from chanceglm.program.acceptance import FEASIBILITY, FINEST
 from chanceglm.program.affine import NOISE, ROUNDING
 from chanceglm.program.optimality import optimality_gap
-
-FEASIBILITY = 0.03  # of the tolerance, as a share of the size of each row's own terms
-FINEST = 1e-9  # a tighter tolerance asks for more digits of the objective; feasibility is never asked to beat rounding
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from chanceglm.program.affine import NO_COLUMNS, NOISE, AffineMap, Array, least
+from chanceglm.program.affine import NO_COLUMNS, ROUNDING, AffineMap, Array, least
 from chanceglm.program.cones import ConeBatch
 from chanceglm.program.duals import Duals
 from chanceglm.program.margins import Margins
@@ -157,7 +157,7 @@ def _distant_relief(relaxed: Program, x: Array, duals: Duals) -> float:
         entries = rows.take(blamed).to_sparse()
         net += z[blamed] @ entries
         gross += z[blamed] @ abs(entries)
-    columns = np.flatnonzero((np.abs(net) > np.maximum(gross / 2, NOISE * largest)) & (gross < BLAMELESS * largest))
+    columns = np.flatnonzero((np.abs(net) > np.maximum(gross / 2, ROUNDING * largest)) & (gross < BLAMELESS * largest))
     if not len(columns):
         return 0.0
     return float((np.abs(net[columns]) * free_travel(relaxed, x, columns, np.sign(net[columns]))).max())

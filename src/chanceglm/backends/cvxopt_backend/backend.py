@@ -19,8 +19,8 @@ from chanceglm.backends.outside.retries import Retries
 from chanceglm.linalg.layout import Layout
 from chanceglm.linalg.least_squares import weighted_least_squares
 from chanceglm.program import Array, Program
+from chanceglm.program.acceptance import objective_floor
 from chanceglm.program.deadline import Deadline
-from chanceglm.program.optimality import objective_floor
 
 # Any other status is a failure.
 STATUSES: dict[str, Status] = {"optimal": "optimal", "primal infeasible": "infeasible", "dual infeasible": "unbounded"}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chanceglm.program import Program
-from chanceglm.program.optimality import objective_floor
+from chanceglm.program.acceptance import objective_floor
 
 ECOS_SIGINT, SCS_SIGINT = -4, -5
 

@@ -17,7 +17,7 @@ from chanceglm.backends.native.start import least_squares_start
 from chanceglm.backends.native.task import Task
 from chanceglm.backends.native.working_set import MOST_COLUMNS
 from chanceglm.program import Expansion, Program
-from chanceglm.program.optimality import point_size
+from chanceglm.program.acceptance import point_size
 
 WIDE = 300  # unpenalised columns from which a fit to far fewer rows is quicker in the interior-point method
 FEW_COLUMNS = 40  # up to which it is cheaper to try than to look for columns without curvature

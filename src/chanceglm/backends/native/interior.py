@@ -15,12 +15,11 @@ from chanceglm.backends.native.outcome import Breakdown, Outcome, Stop
 from chanceglm.backends.native.primal_dual import PrimalDual, Residuals
 from chanceglm.linalg.layout import Layout
 from chanceglm.program import Array, Program
+from chanceglm.program.acceptance import FEASIBILITY, objective_size, point_size, reach, span, tightest_radius
 from chanceglm.program.deadline import Deadline
-from chanceglm.program.optimality import objective_size, point_size, reach, span, tightest_radius
 
 AIM = 3e-3  # of the tolerance, so that the point is close to the optimum as well as the objective
 DUAL_AIM = 0.1  # of the tolerance, for the dual residual, which rounding keeps from falling as far as the gap
-FEASIBILITY = 0.03  # of the tolerance: the violation that still leaves the verifier room to step inside
 PATIENCE = 15  # iterations without progress before giving up
 FINAL_PATIENCE = 3  # the same, once the best point is good enough and only the aim is still missed
 PROGRESS = 0.7  # an error has reached a clear new low at this share of its last one

@@ -19,11 +19,10 @@ from chanceglm.backends.native.interior import AIM, DUAL_AIM
 from chanceglm.backends.native.kinks import only_kinks, sampled
 from chanceglm.backends.native.line_search import backtrack
 from chanceglm.backends.native.outcome import Breakdown, Outcome, Stop
-from chanceglm.backends.native.sqp import FEASIBILITY
 from chanceglm.backends.native.task import PathState, Task
 from chanceglm.program import AffineMap, Array, Duals, Expansion, Program
+from chanceglm.program.acceptance import NEWTON_FEASIBILITY, objective_size, point_size, reach, span
 from chanceglm.program.cones import reciprocal
-from chanceglm.program.optimality import objective_size, point_size, reach, span
 
 SAMPLE_STRIDE = 7
 MOST_ROUNDS = 12
@@ -82,7 +81,7 @@ class Parts:
     def last_feasible(self) -> Array | None:
         """A fit to any of the rows is a feasible point, unless it was solved too roughly."""
         for x in reversed(self.points):
-            if all(slacks.min() >= -FEASIBILITY * self.task.tol for slacks in self.task.program.slacks(x)):
+            if all(slacks.min() >= -NEWTON_FEASIBILITY * self.task.tol for slacks in self.task.program.slacks(x)):
                 return x
         return None
 

@@ -16,11 +16,12 @@ from chanceglm.backends.native.kinks import only_kinks
 from chanceglm.backends.native.near_kinks import NearKinks
 from chanceglm.backends.native.outcome import Outcome, Stop
 from chanceglm.backends.native.smooth import Smooth
-from chanceglm.backends.native.sqp import FEASIBILITY, INSET, Goal, Search
+from chanceglm.backends.native.sqp import INSET, Goal, Search
 from chanceglm.backends.native.start import least_squares_fit
 from chanceglm.backends.native.task import Task
 from chanceglm.backends.native.working_set import Iterate, WorkingSet
 from chanceglm.program import Array, Expansion, Loss, LossFunction, MarginLoss, Program, Squares
+from chanceglm.program.acceptance import NEWTON_FEASIBILITY
 
 LEAST_ROWS = 10
 LAST_WINDOW = 20  # rows for each variable, from which the exact steps take over
@@ -151,7 +152,7 @@ class Descent:
         program, tol = self.task.program, self.task.tol
         working = WorkingSet(program, INSET * tol, floors_curvature=False)
         near = NearKinks(working, program.kinks[0], count)
-        goal = Goal(program, tol, FEASIBILITY * tol, near.negligible_gap, rounding_gap=1.0)
+        goal = Goal(program, tol, NEWTON_FEASIBILITY * tol, near.negligible_gap, rounding_gap=1.0)
         search = Search(_smoothed(program, 0.0), goal, self.task.deadline, working, near)
         search.reuses_hessian = False  # a gradient that jumps cannot update one
         outcome = self._run(search, x, MOST_EXACT_STEPS)

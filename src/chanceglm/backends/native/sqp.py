@@ -19,19 +19,19 @@ from chanceglm.backends.native.smooth import Point, Smooth
 from chanceglm.backends.native.working_set import SHORT_STEP, Iterate, Step, WorkingSet
 from chanceglm.linalg.quadratic import secant_update
 from chanceglm.program import Array, Program
-from chanceglm.program.deadline import Deadline
-from chanceglm.program.optimality import (
+from chanceglm.program.acceptance import (
+    NEWTON_FEASIBILITY,
     objective_floor,
     objective_size,
     point_size,
     reach,
     span,
     tightest_radius,
-    unbalanced,
 )
+from chanceglm.program.deadline import Deadline
+from chanceglm.program.optimality import unbalanced
 
 INSET = 3e-4  # of the tolerance: more than the last step misses a cone by, as a rule
-FEASIBILITY = 1e-3  # of the tolerance, for the violation
 NEGLIGIBLE = 1e-3  # the gap that will do whatever the next step
 SETTLED = 0.5  # the gap that will do once the next step would be within the tolerance
 PATIENCE = 18  # steps without halving the gap
@@ -104,7 +104,7 @@ class Search:
     @classmethod
     def to_tolerance(cls, smooth: Smooth, tol: float, deadline: Deadline) -> Search:
         """The search for the optimum of a smooth objective."""
-        goal = Goal(smooth.program, tol, FEASIBILITY * tol)
+        goal = Goal(smooth.program, tol, NEWTON_FEASIBILITY * tol)
         return cls(smooth, goal, deadline, WorkingSet(smooth.program, INSET * tol))
 
     def _shape(self) -> list[int]:

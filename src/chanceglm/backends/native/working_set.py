@@ -14,9 +14,9 @@ from chanceglm.backends.native.smooth import Point, Smooth, accumulator
 from chanceglm.linalg.layout import MOST_LONG
 from chanceglm.linalg.quadratic import cholesky, least_change, solve_quadratic
 from chanceglm.program import Array, Duals, Program
+from chanceglm.program.acceptance import point_size
 from chanceglm.program.affine import NO_COLUMNS, least
 from chanceglm.program.margins import Margins
-from chanceglm.program.optimality import point_size
 
 MOST_COLUMNS = 1500  # beyond which the dense Hessian costs more than the interior-point method's elimination
 MOST_ROUNDS = 30  # of adding the rows that a step would break

@@ -10,12 +10,12 @@ import numpy as np
 
 from chanceglm.attempts import Attempt
 from chanceglm.backends.base import Result, attempt_of
-from chanceglm.backends.outside.accuracy import FEASIBILITY, judged, relative_gap, violation
+from chanceglm.backends.outside.accuracy import judged, relative_gap
 from chanceglm.backends.outside.recentring import Recentred
 from chanceglm.backends.outside.sequential import solve_sequentially
 from chanceglm.program import Program
+from chanceglm.program.acceptance import OUTSIDE_FEASIBILITY, objective_size, violation
 from chanceglm.program.deadline import Deadline
-from chanceglm.program.optimality import objective_size
 
 
 @dataclass(frozen=True)
@@ -115,4 +115,4 @@ def _shortfall(program: Program, result: Result, tol: float) -> tuple[float, flo
     """Points rank by their violation, and by their objective among those that the verifier may accept."""
     if result.x is None:
         return np.inf, 0.0
-    return max(violation(program, result.x), 5 * FEASIBILITY * tol), program.objective(result.x)
+    return max(violation(program, result.x), 5 * OUTSIDE_FEASIBILITY * tol), program.objective(result.x)

@@ -16,9 +16,9 @@ import numpy as np
 from chanceglm.backends.base import Result
 from chanceglm.backends.outside.accuracy import judged
 from chanceglm.program import AffineMap, Array, Loss, Program, Squares
+from chanceglm.program.acceptance import objective_size
 from chanceglm.program.affine import pivoted_cholesky
 from chanceglm.program.deadline import Deadline
-from chanceglm.program.optimality import objective_size
 
 METHOD = "sequential quadratic steps"
 MAX_STEPS = 100
