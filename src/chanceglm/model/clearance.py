@@ -212,7 +212,7 @@ class Neighbourhood:
             Program.minimising(CLEARANCE_PRICE * (np.arange(width) >= size)),
             ridge=np.ones(width),
             inequalities=tuple(inequalities),
-            equalities=tuple(equalities),
+            equalities=tuple(rows for rows in equalities if rows.rows),
             cones=tuple(cones),
         )
 
