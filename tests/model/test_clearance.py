@@ -152,3 +152,13 @@ def test_the_level_holds_by_the_quadratic_form_of_a_singular_covariance(backend)
         rule = cg.Prob(cg.Normal(mean, cov=cov) @ w <= 1) >= 0.95
         x = cg.Problem(cg.sum_squares(w - 5 * mean), [rule]).solve(backend)[w]
         assert 1 - mean @ x >= stats.norm.ppf(0.95) * np.sqrt(max(x @ cov @ x, 0.0))
+
+
+@pytest.mark.parametrize("backend", ["auto", "clarabel"])
+def test_rows_without_spread_may_be_held_on_their_bounds(backend):
+    score = cg.Normal(np.eye(3)[:2], std=[[0.0, 0.0, 0.0], [0.1, 0.2, 0.3]]) @ W + B
+    cap = cg.Prob(score <= [0.3, 9.0]) >= 0.9
+    floor = cg.Prob(score >= [0.3, -9.0]) >= 0.9
+    solution = cg.Problem(cg.sum_squares(W - 1) + cg.sum_squares(B), [cap, floor]).solve(backend)
+    assert solution[W] == pytest.approx([0.65, 1.0, 1.0], abs=1e-3)
+    assert solution[W][0] + solution[B] == pytest.approx(0.3, abs=1e-12)
