@@ -40,7 +40,11 @@ def require_bounded(compiled: Compiled, deadline: Deadline) -> str | None:
         _raise_unbounded(compiled, -np.sign(program.linear) * is_loose)
     live = np.flatnonzero(program.ridge == 0)
     recession = _recession_program(program.restricted(live))
-    result = get_backend("native").solve(recession, tol=1e-6, time_limit=deadline.limit, start=None)
+    # A band leaves the directions no interior. There the native method can stall, and a self-dual embedding does not.
+    for name in ("native", "clarabel"):
+        result = get_backend(name).solve(recession, tol=1e-6, time_limit=deadline.limit, start=None)
+        if result.status in ("optimal", "time_limit"):
+            break
     doubt = (
         None if result.status == "optimal" else "Whether the objective has a floor is undecided; bound its variables."
     )
@@ -93,7 +97,17 @@ def _recession_program(program: Program) -> Program:
         rows += asymptotes
     box = AffineMap.picking(program.size, np.arange(size)).with_offset(np.ones(size))
     rows += [box, (-box).with_offset(np.ones(size))]
-    return replace(program, linear=linear, constant=0.0, losses=(), inequalities=tuple(rows), stakes=None)
+    # Only the slope's sign matters, so the costs are brought to the size of the rows.
+    unit = np.abs(program.linear).max() or 1.0
+    return replace(
+        program,
+        linear=linear / unit,
+        l1=program.l1 / unit,
+        constant=0.0,
+        losses=(),
+        inequalities=tuple(rows),
+        stakes=None,
+    )
 
 
 def _asymptotes(loss: Loss, slope: AffineMap) -> tuple[list[AffineMap], Array]:

@@ -19,6 +19,8 @@ from chanceglm.program.acceptance import FEASIBILITY, FINEST
 from chanceglm.program.affine import NOISE, ROUNDING
 from chanceglm.program.optimality import optimality_gap
 
+STEP_ROUNDING = 1e-6 * ROUNDING  # what rounding leaves of a zero after a step as long as the tolerance
+
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
@@ -78,15 +80,17 @@ def verify_values(compiled: Compiled, x: Array, values: dict[int, Array], tol: f
     """Judge the variables' values, which the program's point x stands for to within rounding.
 
     If some rows are in doubt, the entries that are zero but for rounding are tried at zero: `w >= 0` has no other term
-    to measure -1e-17 against.
+    to measure -1e-17 against. If that undoes a step that had cleared another row, only the step's own rounding goes.
     """
     verdict = _judge(compiled, x, values, tol)
     if verdict.is_clear:
         return verdict
     magnitudes, values = compiled.magnitudes(x), verdict.values
-    zeroed = {key: value * (np.abs(value) > NOISE * magnitudes[key]) + 0.0 for key, value in values.items()}
-    if any((zeroed[variable.key] != values[variable.key]).any() for variable in compiled.variables):
-        return min(verdict, _judge(compiled, x, zeroed, tol), key=attrgetter("faults"))
+    for share in (NOISE, STEP_ROUNDING):
+        zeroed = {key: value * (np.abs(value) > share * magnitudes[key]) + 0.0 for key, value in values.items()}
+        if verdict.is_clear or all((zeroed[own.key] == values[own.key]).all() for own in compiled.variables):
+            break
+        verdict = min(verdict, _judge(compiled, x, zeroed, tol), key=attrgetter("faults"))
     return verdict
 
 
