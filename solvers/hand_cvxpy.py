@@ -105,7 +105,7 @@ MODELS = {
 
 class HandCvxpy(Contestant):
     kinds = tuple(MODELS)
-    retries = 3
+    retries = 4
 
     def __init__(self, solver, tolerances, leeway, **options):
         self.name, self.packages = f"hand-{solver}", ("cvxpy", solver)

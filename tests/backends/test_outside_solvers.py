@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import statsmodels.api as sm
+from cvxpy.reductions.solvers.conic_solvers.ecos_conif import ECOS
 from sklearn.linear_model import QuantileRegressor
 
 import chanceglm as cg
@@ -124,7 +125,10 @@ def test_a_solver_without_a_clock_stops_part_way(backend, monkeypatch):
     monkeypatch.setattr(deadline.time, "perf_counter", itertools.count().__next__)  # a second for each look
     stopped = get_backend(backend).solve(program, tol=1e-6, time_limit=8, start=None)
     assert (whole.status, stopped.status) == ("optimal", "time_limit")
-    assert 0 < stopped.iterations < whole.iterations and stopped.x is not None
+    assert 0 < stopped.iterations < whole.iterations
+    if backend == "ecos" and ECOS.STATUS_MAP[-1] == "solver_error":
+        pytest.skip("this cvxpy discards the point that ECOS has at its iteration limit")
+    assert stopped.x is not None
 
 
 @pytest.mark.parametrize("backend", CONVEX)

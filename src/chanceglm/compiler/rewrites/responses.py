@@ -32,7 +32,7 @@ def rewrite_response(builder: Builder, event: Event, risks: Array, origin: Origi
     def surplus(eta: Array) -> Array:
         return response.probability(eta, lower, upper, event.strict) - levels
 
-    low, high, attainable = (part[copy_of] for part in _interval(surplus, _grid(response, lower, upper)))
+    low, high, attainable = (part[copy_of.ravel()] for part in _interval(surplus, _grid(response, lower, upper)))
     eta = event.quantity.eta.flat()
     possible = np.where(attainable, np.inf, -1.0)  # no eta at all: a row that cannot hold
     for rows in (eta - fixed(low), fixed(high) - eta, fixed(possible)):
