@@ -15,7 +15,7 @@ def free_travel(program: Program, x: Array, columns: Array, signs: Array) -> Arr
         losses = -bound.restricted(columns).to_sparse().multiply(signs).tocsr()
         if any(bound is rows for rows in program.equalities):
             losses = abs(losses)
-        if spread is not None:
+        if spread is not None and spread.inner.column_counts()[columns].any():
             losses = losses + spread.remapped(lambda inner: inner.restricted(columns)).column_lengths()
         is_stop = losses.data > 0
         room = np.maximum(slacks, 0.0)[entry_rows(losses)[is_stop]]
