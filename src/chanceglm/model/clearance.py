@@ -22,7 +22,7 @@ from chanceglm.program.acceptance import FINEST, point_size
 from chanceglm.program.affine import ROUNDING, TINY
 from chanceglm.program.deadline import Deadline
 
-MOST_ROUNDS = 4
+MOST_ROUNDS = 6  # the last aims 30 times further inside than setting an entry of rounding noise to zero can undo
 REACH = 100.0  # the rows within so many misses of their bounds are the ones that the step must respect
 MARGIN = 0.02  # of the miss: room for the step's own error, and for the curvature of the cones
 FLAT = 1e4  # a cone that is so many misses from its apex is taken as its tangent plane
